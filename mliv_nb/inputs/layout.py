@@ -1,0 +1,138 @@
+"""Find the table among a file's titles, empty rows, totals and footnotes."""
+
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from mliv_nb.errors import InputError
+from mliv_nb.inputs.cells import MISSING, TEXT, is_number
+
+TOTAL = r"(?i)(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|gesamt|mean|average)( \(.*\))?:?"
+
+
+def find_table(
+    cells: pd.DataFrame,
+    header: int | Literal["auto"] | None,
+    notes: list[str],
+    lengths: pd.Series | None = None,
+) -> pd.DataFrame:
+    """The rows of data, with named columns. `cells` is indexed from 1; text files give row `lengths`."""
+    text = (
+        cells.astype(TEXT)
+        .apply(lambda column: column.str.strip())
+        .loc[header + 1 if type(header) is int else 0 :]
+    )
+    text = text[(text != "").any(axis=1)]
+    if text.empty:
+        raise InputError(
+            "It holds no rows of data." if header == "auto" else "No rows are left. Check header=."
+        )
+    if header is None:
+        names = pd.Series("", text.columns)
+    else:
+        top = _header_row(text.head(200)) if header == "auto" else text.index[0]
+        if top > text.index[0]:
+            notes.append(f"The column names were taken from row {top}, and the title above it was left out.")
+        names, text = text.loc[top], text.loc[top + 1 :]
+        text = text[(text != names).any(axis=1)]  # files joined end to end repeat the names
+    filled = (text != "").astype(bool)
+    used = filled.any() | (names != "")
+    text, filled, names = text.loc[:, used], filled.loc[:, used], names[used].astype(object)
+
+    remarks = text.index[:0]
+    if text.shape[1] > 1:
+        lone = filled.iloc[:, 0] & (filled.sum(axis=1) == 1) & ~is_number(text.iloc[:, 0])
+        remarks = text.index[lone]
+    if len(remarks):
+        notes.append(
+            f"Left out {_rows(remarks)}, holding only a remark such as {text.loc[remarks[0]].iloc[0][:40]!r}."
+        )
+        text = text.drop(remarks)
+    if totals := _total_rows(text):
+        notes.append(f"Left out {_rows(pd.Index(totals))}, holding totals of the other rows.")
+        text = text.drop(totals)
+    if lengths is not None and header is not None and len(text):
+        _check_lengths(text, names, lengths[text.index], int(lengths[top]), notes)
+    table = cells.loc[text.index, text.columns] if lengths is None else text
+    return table.set_axis(_distinct(names, notes), axis=1)
+
+
+def _header_row(top: pd.DataFrame) -> int:
+    """The row with the most names, from the top down to the first row as full as the data."""
+    filled = (top != "").astype(bool)
+    numbers = top.apply(is_number).astype(bool)
+    words = filled & ~numbers & ~top.isin(MISSING)
+    count = filled.sum(axis=1)
+    first_full = (count >= count.quantile(0.75, interpolation="higher")).idxmax()
+    # pandas and R leave the first column unnamed, so that cell counts for half.
+    weight = np.r_[0.25, np.ones(top.shape[1] - 1)]
+    row = ((filled @ weight) + (words @ weight)).loc[:first_full].idxmax()
+    numeric = numbers.loc[row + 1 :].mean() > 0.5
+    if numbers.loc[row].any() and not (words.loc[row] & numeric).any():
+        raise InputError(
+            f"Row {row} holds numbers where column names were expected. "
+            f"Set header=None if the file has no names, or header={row - 1} if these are the names."
+        )
+    return row
+
+
+def _total_rows(text: pd.DataFrame) -> list[int]:
+    """Last or first rows with a label such as "Total", unless that is one of the column's usual values."""
+    totals = set()
+    for row in [*text.index[-3:], *text.index[:1]]:
+        labels = text.loc[row][text.loc[row].str.fullmatch(TOTAL)]
+        if any((text[column] == label).sum() == 1 for column, label in labels.items()):
+            totals.add(row)
+    return sorted(totals)
+
+
+def drop_unlabelled_total(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Leave out a last row that adds up the others in two columns, or in its only one."""
+    numbers = frame.select_dtypes("number")
+    if len(frame) < 5 or numbers.empty:
+        return frame
+    last, above = numbers.iloc[-1], numbers.iloc[:-1]
+    # A dummy or a count can equal its column's sum by chance, but a total stands clear of its parts.
+    sums = np.isclose(last, above.sum(), rtol=1e-3) & (last.abs() > above.abs().max())
+    if sums.sum() < np.clip(last.count(), 1, 2):
+        return frame
+    notes.append("Left out the last row, holding totals of the other rows.")
+    return frame.iloc[:-1]
+
+
+def _check_lengths(
+    text: pd.DataFrame, names: pd.Series, lengths: pd.Series, width: int, notes: list[str]
+) -> None:
+    too_long = (text.loc[:, width:] != "").any(axis=1)
+    if too_long.any():
+        row = too_long.idxmax()
+        raise InputError(
+            f"Row {row} has {lengths[row]} cells, but there are {width} column names. A value may hold the "
+            "separator, as a decimal comma can, or a name may be missing. Mend that, or set sep= or header=."
+        )
+    short = lengths.index[lengths <= max(names.index[names != ""], default=0)]
+    if len(short):
+        notes.append(
+            f"There are too few cells in {_rows(short)}. The last columns were read as missing there."
+        )
+
+
+def _distinct(names: pd.Series, notes: list[str]) -> list[str]:
+    """Rename every copy of a repeated name, so that a formula cannot pick the wrong one."""
+    repeated = [name for name, count in Counter(names).items() if name and count > 1]
+    if repeated:
+        notes.append(f"Several columns share the names {repeated}, so each was given its position.")
+    distinct = []
+    for position, name in names.items():
+        if not name or name in repeated:
+            name = f"{name or 'column'}_{position + 1}"
+            while name in set(names):
+                name += "_"
+        distinct.append(name)
+    return distinct
+
+
+def _rows(rows: pd.Index) -> str:
+    return f"row {rows[0]}" if len(rows) == 1 else f"{len(rows):,} rows (first, row {rows[0]})"
