@@ -1,0 +1,160 @@
+"""Dictionaries of terms (powers, waves, products, cells) for learners that are linear in their coefficients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from math import comb
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebvander
+from scipy import sparse
+
+from mliv_nb.learners.features import ALL, Features, Rows
+
+WAVES = 16  # the most half-waves along one column
+PAIR_WAVES = 4  # and along each side of a pair
+FEWEST_ROWS = 10  # a product of dummies must mark this many rows
+
+
+@dataclass
+class Terms:
+    """A terms-by-rows matrix kept in a dense part and a sparse part. Term 0 is the constant."""
+
+    dense: np.ndarray
+    dummies: sparse.csr_array
+    #: Each group of terms that may enter the fit together, with the number of rivals of its kind.
+    groups: list[tuple[Sequence[int], int]] = field(default_factory=list)
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        """Each term's inner product with ``values``."""
+        products = self.dense @ values
+        return np.concatenate([products, self.dummies @ values]) if self.dummies.nnz else products
+
+    def combine(self, coefficients: np.ndarray, rows: Rows = ALL) -> np.ndarray:
+        """The sum of the terms, each times its coefficient."""
+        used = np.flatnonzero(coefficients[: len(self.dense)])
+        total = coefficients[used] @ self.dense[used]
+        if self.dummies.nnz:
+            total += coefficients[len(self.dense) :] @ self.dummies
+        return total[rows]
+
+    def gram(self, weights: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Weighted cross-products of the terms over the numbered rows, a few thousand rows at a time."""
+        split = len(self.dense)
+        gram = np.zeros((split + self.dummies.shape[0],) * 2)
+        step = 50_000 if self.dummies.nnz else 2_000
+        for start in range(0, len(rows), step):
+            chunk = rows[start : start + step]
+            root = np.sqrt(weights[chunk])
+            dense = self.dense.take(chunk, axis=1)
+            dense *= root
+            gram[:split, :split] += dense @ dense.T
+            if self.dummies.nnz:
+                dummies = self.dummies[:, chunk]
+                dummies.data *= root[dummies.indices]
+                gram[split:, split:] += (dummies @ dummies.T).toarray()
+                gram[split:, :split] += dummies @ dense.T
+        gram[:split, split:] = gram[split:, :split].T
+        return gram
+
+
+def polynomial(features: Features, degree: int, products: bool = False) -> Terms:
+    """Powers of each column up to ``degree``, and perhaps the product of every pair."""
+    x, dummies = features.numeric, features.dummies
+    dense = [np.ones((1, x.shape[1])), *(x**power for power in range(1, degree + 1))]
+    if products:
+        dense += [x[i] * x[i + 1 :] for i in range(len(x))]
+        dummies = sparse.vstack([dummies, *_scaled(dummies, x), *_crossed(dummies)], format="csr")
+    return Terms(np.vstack(dense), dummies)
+
+
+def flexible(features: Features) -> Terms:
+    """Straight lines, then as many kinds of curve and interaction as fit the room, simplest first."""
+    x, dummies = features.numeric, features.dummies
+    p, n = x.shape
+    room = int(np.clip(5e7 / n, 150, 1500))
+    dense: list[np.ndarray] = [np.ones(n), *x]
+    groups: list[tuple[Sequence[int], int]] = []
+
+    def offer(terms: Sequence[np.ndarray], subsets: Sequence[Sequence[int]], rivals: int) -> None:
+        groups.extend(([len(dense) + i for i in subset], rivals) for subset in subsets if len(subset))
+        dense.extend(terms)
+
+    def offer_singly(terms: Sequence[np.ndarray]) -> None:
+        offer(terms, [[i] for i in range(len(terms))], len(terms))
+
+    squares = x * x
+    offer(list(squares), [range(p)], 1)
+    groups.extend(([1 + p + i], p) for i in range(p))
+    pairs = list(combinations(range(p), 2))
+    if len(dense) + len(pairs) <= room:
+        groups.extend([(range(len(dense), len(dense) + len(pairs)), 1)] if pairs else [])
+        offer_singly([x[i] * x[j] for i, j in pairs])
+    waves = [_waves(column, int(np.clip((room - len(dense)) // p - 2, 2, WAVES))) for column in x]
+    for wave in waves:
+        cuts = {min(cut, len(wave)) for cut in (2, 4, 8, 12, WAVES)}
+        offer(list(wave), [range(cut) for cut in sorted(cuts)], p)
+    offer_singly([*(squares * x), *map(_logarithm, x)])
+    if p <= 12:
+        offer_singly([x[i] * x[j] * x[k] for i, j, k in combinations(range(p), 3)])
+        offer_singly([squares[i] * x[j] for i in range(p) for j in range(p) if i != j])
+    side = min(PAIR_WAVES, int(np.sqrt(max(min(room, 400) - len(dense), 0) / max(comb(p, 2), 1))))
+    for i, j in pairs if side else []:
+        orders = [(a, b) for a in range(len(waves[i][:side])) for b in range(len(waves[j][:side]))]
+        subsets = [[k for k, order in enumerate(orders) if max(order) < cut] for cut in {1, 2, side}]
+        offer([waves[i][a] * waves[j][b] for a, b in orders], subsets, len(pairs))
+    if not dummies.nnz:
+        return Terms(np.array(dense), dummies, groups)
+
+    kinds = [_crossed(dummies) if dummies.shape[0] <= 250 else []]
+    for curves in (x, squares, *([wave[k] for wave in waves if len(wave) > k] for k in range(4))):
+        kinds.append(_scaled(dummies, curves) if dummies.shape[0] * len(curves) <= 500 else [])
+    parts, count = [dummies], len(dense) + dummies.shape[0]
+    for kind in kinds:
+        size = sum(part.shape[0] for part in kind)
+        if count + size <= 1500 + dummies.shape[0] and sum(part.nnz for part in parts + kind) <= 60 * n:
+            groups.extend(([count + i], size) for i in range(size))
+            for part in kind:
+                groups.append((range(count, count + part.shape[0]), len(kind)))
+                parts.append(part)
+                count += part.shape[0]
+    return Terms(np.array(dense), sparse.vstack(parts, format="csr"), groups)
+
+
+def _waves(x: np.ndarray, most: int) -> np.ndarray:
+    """Cosines of rising frequency along a column: bounded, so that an outlier cannot throw a prediction."""
+    ordered = np.sort(x)
+    steps = np.arange(WAVES + 1) * (len(x) - 1) // WAVES
+    knots = np.unique(ordered[steps])
+    if len(knots) < 4:  # nearly every row holds one value
+        knots = np.unique(ordered)
+    # Half rank and half value: detail goes where the rows are, without starving the tails.
+    position = (np.linspace(0, 1, len(knots)) + (knots - knots[0]) / (knots[-1] - knots[0])) / 2
+    return chebvander(np.cos(np.pi * np.interp(x, knots, position)), min(most, len(knots) - 1)).T[1:]
+
+
+def _logarithm(x: np.ndarray) -> np.ndarray:
+    """A curve that grows like a logarithm in both tails, for columns such as income."""
+    centred = x - np.median(x)
+    return np.arcsinh(centred / (np.median(np.abs(centred)) + 0.01))
+
+
+def _scaled(dummies: sparse.csr_array, curves: Sequence[np.ndarray] | np.ndarray) -> list[sparse.csr_array]:
+    """Every dummy times each curve."""
+    layout = (dummies.indices, dummies.indptr)
+    return [sparse.csr_array((curve[dummies.indices], *layout), shape=dummies.shape) for curve in curves]
+
+
+def _crossed(dummies: sparse.csr_array) -> list[sparse.csr_array]:
+    """For each dummy, its products with the rarer dummies that it partly overlaps."""
+    overlap = (dummies @ dummies.T).toarray()
+    sizes = np.diag(overlap)
+    order = np.argsort(-sizes, kind="stable")
+    parts = []
+    for place, i in enumerate(order):
+        rarer = order[place + 1 :]
+        rarer = rarer[(overlap[i, rarer] >= FEWEST_ROWS) & (overlap[i, rarer] < sizes[rarer])]
+        if len(rarer):
+            parts.append(sparse.csr_array(dummies[rarer].multiply(dummies[[i]].toarray())))
+            parts[-1].eliminate_zeros()
+    return parts
