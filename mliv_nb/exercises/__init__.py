@@ -1,0 +1,6 @@
+"""Exercises that check themselves, on data drawn from each student's own seed."""
+
+from mliv_nb.exercises.kinds import Choice, Number, Verdict, own_rows
+from mliv_nb.exercises.workbook import Workbook, by_lesson
+
+__all__ = ["Choice", "Number", "Verdict", "Workbook", "by_lesson", "own_rows"]

@@ -1,0 +1,1 @@
+"""From a file, a frame and a formula to clean numeric arrays."""

@@ -1,0 +1,229 @@
+"""The one place where rows are chosen and a frame becomes arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mliv_nb.errors import InputError
+from mliv_nb.inputs.block import Block, require_room
+from mliv_nb.inputs.columns import Column, is_missing, read_column
+from mliv_nb.inputs.encoding import Encoder
+from mliv_nb.inputs.formula import Roles, Specification, Term, require_column, specify, term_label
+from mliv_nb.inputs.overlap import refuse_copies, refuse_shared_columns
+
+FEWEST_CLUSTERS = 8
+_ENOUGH_CLUSTERS = 30
+
+
+@dataclass
+class Design:
+    """Clean arrays on one set of rows. ``rows`` holds their positions in the caller's frame."""
+
+    outcome: str
+    y: np.ndarray
+    treatments: Block
+    instruments: Block
+    controls: Block
+    covariates: Block
+    weights: np.ndarray | None
+    clusters: np.ndarray | None
+    cluster_name: str | None
+    rows: np.ndarray
+    index: pd.Index
+    notes: list[str]
+    specification: Specification
+    columns: dict[str, Column]
+    encoders: dict[str, Encoder]
+
+    @property
+    def n(self) -> int:
+        return len(self.y)
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:
+        """The cleaned columns that the formula uses."""
+        return pd.DataFrame(self.columns, index=self.index)
+
+    def encode(self, new_rows: Any, role: str = "covariate") -> Block:
+        """The columns of one role for other rows, coded as in this design."""
+        frame, encoder = as_frame(new_rows), self.encoders[role]
+        columns = _read(frame, _sources(encoder.terms), _label_columns([encoder.terms]), [])
+        for name, column in columns.items():
+            if is_missing(column).any():
+                raise InputError(f"Column {name!r} has missing values in the new rows. Drop or fill them.")
+            if type(column) is not type(self.columns[name]) and isinstance(self.columns[name], np.ndarray):
+                raise InputError(f"Column {name!r} held numbers in the fit, but not in the new rows.")
+            _refuse_infinite(name, column)
+        return encoder(columns, len(frame))
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A pandas frame with text names, from pandas or polars. The caller's object is not changed."""
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    if not isinstance(data, pd.DataFrame):
+        raise InputError(
+            f"data must be a pandas or polars DataFrame, not {type(data).__name__}. Read a file with read_table()."
+        )
+    return (
+        data
+        if data.columns.inferred_type == "string"
+        else data.set_axis(list(map(str, data.columns)), axis=1)
+    )
+
+
+def build_design(
+    formula: str | Roles,
+    data: Any,
+    *,
+    cluster: str | None = None,
+    weights: str | None = None,
+    covariates: str | Sequence[str] | None = None,
+    unlabelled: bool = False,
+) -> Design:
+    """Check and clean everything that a fit uses. With ``unlabelled``, a missing treatment drops no row."""
+    frame = as_frame(data)
+    specification = specify(formula, frame.columns.tolist(), covariates)
+    roles = specification.by_role()
+    refuse_shared_columns(roles)
+
+    notes: list[str] = list(frame.attrs.get("notes", []))  # what read_table skipped or decided
+    used = _sources([term for terms in roles.values() for term in terms])
+    require_room(len(frame), len(used))
+    columns = _read(frame, used, _label_columns(list(roles.values())), notes)
+    labels = _option_column(frame, "cluster", cluster, notes)
+    sampling = _option_column(frame, "weights", weights, notes)
+
+    optional = _sources(specification.treatments) if unlabelled else []
+    required = {name: column for name, column in columns.items() if name not in optional}
+    required |= {str(name): c for name, c in [(cluster, labels), (weights, sampling)] if c is not None}
+    keep = _complete_rows(required, len(frame), notes)
+    if sampling is not None:
+        keep = _positive_weights(sampling, str(weights), keep, notes)
+    rows = np.flatnonzero(keep)
+    if len(rows) < len(frame):
+        columns = {name: column[rows] for name, column in columns.items()}
+    for name in optional:
+        columns[name] = _label_as_number(name, columns[name], specification, notes)
+    for name, column in columns.items():
+        _refuse_infinite(name, column)
+
+    encoders = {role: Encoder(terms, intercept=False) for role, terms in roles.items()}
+    encoders["control"] = Encoder(specification.controls, specification.intercept, specification.intercept)
+    if not specification.intercept:
+        encoders["instrument"].spans_constant = False
+    blocks = {role: encoder(columns, len(rows)) for role, encoder in encoders.items()}
+    notes += dict.fromkeys(note for encoder in encoders.values() for note in encoder.notes)
+    outcome = term_label(specification.outcome[0])
+    y = _outcome(outcome, blocks["outcome"])
+    refuse_copies(blocks)
+    return Design(
+        outcome=outcome,
+        y=y,
+        treatments=blocks["treatment"],
+        instruments=blocks["instrument"],
+        controls=blocks["control"],
+        covariates=blocks["covariate"],
+        weights=None if sampling is None else np.asarray(sampling[rows]) / np.mean(sampling[rows]),
+        clusters=None if labels is None else _cluster_codes(labels[rows], str(cluster), notes),
+        cluster_name=cluster,
+        rows=rows,
+        index=frame.index[rows],
+        notes=notes,
+        specification=specification,
+        columns=columns,
+        encoders=encoders,
+    )
+
+
+def _sources(terms: list[Term]) -> list[str]:
+    return list(dict.fromkeys(name for term in terms for factor in term for name in factor.columns))
+
+
+def _label_columns(roles: list[list[Term]]) -> set[str]:
+    """Columns that are only ever used as categories."""
+    factors = [factor for terms in roles for term in terms for factor in term]
+    marked = {factor.columns[0] for factor in factors if factor.categorical}
+    return marked - {name for factor in factors if not factor.categorical for name in factor.columns}
+
+
+def _read(frame: pd.DataFrame, names: list[str], labels: set[str], notes: list[str]) -> dict[str, Column]:
+    known = frame.columns.tolist()
+    return {
+        name: read_column(frame[require_column(name, known)], name, notes, name in labels) for name in names
+    }
+
+
+def _option_column(frame: pd.DataFrame, option: str, name: str | None, notes: list[str]) -> Column | None:
+    if name is None:
+        return None
+    if not isinstance(name, str):
+        raise InputError(f"{option} must be the name of one column, not {type(name).__name__}.")
+    return _read(frame, [name], {name} if option == "cluster" else set(), notes)[name]
+
+
+def _complete_rows(columns: dict[str, Column], n: int, notes: list[str]) -> np.ndarray:
+    missing = {name: is_missing(column) for name, column in columns.items()}
+    keep = ~np.any(list(missing.values()), axis=0)
+    counts = ", ".join(f"{name!r}: {gaps.sum():,}" for name, gaps in missing.items() if gaps.any())
+    if keep.sum() < 3:
+        cause = f" (missing values in {counts})" if counts else ""
+        raise InputError(f"Only {keep.sum()} of {n:,} rows are complete{cause}. That is too few to fit.")
+    if not keep.all():
+        notes.append(f"Dropped {n - keep.sum():,} of {n:,} rows for missing values ({counts}).")
+    return keep
+
+
+def _positive_weights(weights: Column, name: str, keep: np.ndarray, notes: list[str]) -> np.ndarray:
+    if not isinstance(weights, np.ndarray) or (weights[keep] < 0).any() or not weights[keep].any():
+        raise InputError(f"The weights in {name!r} must be numbers, none negative and not all zero.")
+    _refuse_infinite(name, weights[keep])
+    if zeros := int((weights[keep] == 0).sum()):
+        notes.append(f"Dropped {zeros:,} rows whose weight in {name!r} is zero.")
+    return keep & (weights > 0)
+
+
+def _refuse_infinite(name: str, column: Column) -> None:
+    values = column if isinstance(column, np.ndarray) else column.categories.to_numpy()
+    if values.dtype.kind == "f" and np.isinf(values).any():
+        raise InputError(f"Column {name!r} holds an infinite value. Correct it, or set it to missing.")
+
+
+def _label_as_number(name: str, column: Column, specification: Specification, notes: list[str]) -> np.ndarray:
+    """A partly missing covariate as numbers, so that its gaps survive as NaN."""
+    (factor, *others), *more = specification.treatments
+    if others or more or factor.code:
+        raise InputError("The predicted covariate must be one plain column. Transform it in the data first.")
+    specification.treatments[:] = [(type(factor)(name, (name,)),)]
+    if isinstance(column, np.ndarray):
+        return column
+    column = column.remove_unused_categories()
+    if len(column.categories) != 2:
+        raise InputError(f"{name!r} has {len(column.categories)} categories. It must be numeric or have two.")
+    notes.append(f"{name!r} is coded 1 for {column.categories[1]!r} and 0 for {column.categories[0]!r}.")
+    return np.where(column.codes < 0, np.nan, column.codes)
+
+
+def _outcome(name: str, block: Block) -> np.ndarray:
+    if block.width != 1:
+        raise InputError(f"The outcome {name!r} must be numeric, or have two categories.")
+    y = block.dense()[:, 0]
+    if np.ptp(y) == 0:
+        raise InputError(f"The outcome {name!r} is constant, so there is nothing to explain.")
+    return y
+
+
+def _cluster_codes(labels: Column, name: str, notes: list[str]) -> np.ndarray:
+    codes, distinct = pd.factorize(labels)
+    if len(distinct) < FEWEST_CLUSTERS:
+        raise InputError(
+            f"cluster={name!r} gives {len(distinct)} clusters, and clustered errors need at least "
+            f"{FEWEST_CLUSTERS}. Cluster at a finer level."
+        )
+    if len(distinct) < _ENOUGH_CLUSTERS:
+        notes.append(f"There are only {len(distinct)} clusters, so clustered errors may be too small.")
+    return codes

@@ -1,0 +1,168 @@
+"""The Anderson-Rubin test, which stays valid however weak the instruments are.
+
+If ``t`` is the true effect, ``y - d t`` is unrelated to the instruments. So with ``g(t) = z'(y - d t)`` and
+``Omega(t)`` its variance, ``AR(t) = g' Omega^-1 g`` is chi-square with one degree of freedom an instrument.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from mliv_nb.errors import InputError, share
+from mliv_nb.linear.solver import LinearSystem
+from mliv_nb.results.sets import ConfidenceSet
+
+MOST_INSTRUMENTS = 1_500
+_MANY_CONTROLS = 0.05  # as a share of the rows
+
+Values = float | Sequence[float] | np.ndarray
+
+
+class AndersonRubin:
+    """The test for one linear system."""
+
+    def __init__(self, system: LinearSystem) -> None:
+        span, errors, self.m = system.instruments, system.errors, len(system.names)
+        if span.rank >= (errors.groups or np.inf):
+            raise InputError(
+                f"The Anderson-Rubin test needs more clusters ({errors.groups}) than instruments ({span.rank}). "
+                "Use fewer instruments, or finer clusters."
+            )
+        if span.rank > MOST_INSTRUMENTS:
+            raise InputError(
+                f"The Anderson-Rubin test takes at most {MOST_INSTRUMENTS:,} instruments. Use fewer."
+            )
+        # Work around the OLS estimate and in unit-length columns, so that units cannot cost accuracy:
+        # y - d t is proportional to columns @ (1, -s), where t = centre + scale * s.
+        ols = system.solve(system.d)
+        columns = np.column_stack([ols.residuals, system.d])
+        lengths = np.linalg.norm(columns, axis=0)
+        lengths[0] = max(lengths[0], 1e-12 * np.linalg.norm(system.y))
+        columns = columns / lengths
+        self._centre, self._scale = ols.tau, lengths[0] / lengths[1:]
+        g, omega = span.coordinates(columns), _variance_terms(system, columns)
+        # A direction in which no score varies carries no information, and would make Omega singular.
+        spread, directions = np.linalg.eigh(np.einsum("aaij->ij", omega))
+        kept = directions[:, spread > 1e-11 * spread[-1]]
+        self._g, self._omega, self.df = kept.T @ g, kept.T @ omega @ kept, kept.shape[1]
+
+    def statistic(self, value: Values) -> float:
+        """``AR(t)`` on the chi-square scale, for one value a treatment."""
+        values = np.atleast_1d(np.asarray(value, dtype=float))
+        if values.shape != (self.m,):
+            raise InputError(f"Give one value for each of the {self.m} treatments.")
+        return self._criterion(np.append(1, (self._centre - values) / self._scale))[0]
+
+    def pvalue(self, value: Values) -> float:
+        return float(special.chdtrc(self.df, self.statistic(value)))
+
+    def critical_value(self, alpha: float) -> float:
+        share("alpha", alpha)
+        return float(special.chdtri(self.df, alpha))
+
+    def confidence_set(self, alpha: float = 0.05) -> "ConfidenceSet | JointSet":
+        """The values that the test does not reject."""
+        return self.exact_set(alpha) if self.m == 1 else JointSet(self, alpha)
+
+    def exact_set(self, alpha: float = 0.05) -> ConfidenceSet:
+        """With one treatment the edges solve ``det(c Omega - g g') = 0``, a quadratic eigenvalue problem."""
+        c, k = self.critical_value(alpha), self.df
+        terms = c * self._omega - np.einsum("ia,jb->abij", self._g, self._g)
+        # In r = 1 / s the equation is det(r^2 A00 - r (A01 + A10) + A11) = 0.
+        top = np.linalg.lstsq(terms[0, 0], np.hstack([terms[0, 1] + terms[1, 0], -terms[1, 1]]))[0]
+        roots = np.linalg.eigvals(np.vstack([top, np.eye(k, 2 * k)]))
+        real = roots.real[(np.abs(roots.imag) <= 1e-7 * np.abs(roots)) & (np.abs(roots) > 1e-13)]
+        unit = ConfidenceSet.from_edges(1 / real, lambda s: self._criterion(np.array([1, -s]))[0] <= c)
+        centre, scale = float(self._centre[0]), float(self._scale[0])
+        return ConfidenceSet([(centre + scale * low, centre + scale * high) for low, high in unit.intervals])
+
+    def term_pvalue(self, j: int, value: float = 0.0) -> float:
+        """For treatment ``j`` alone, with the other effects set where the test rejects least."""
+        return float(special.chdtrc(self.df, self._profile(j, (value - self._centre[j]) / self._scale[j])))
+
+    def term_interval(self, j: int, alpha: float = 0.05) -> tuple[float, float]:
+        """The range of treatment ``j``'s effect over the confidence set."""
+        if self.m == 1:
+            return self.exact_set(alpha).hull
+        from scipy.optimize import brentq
+
+        c, axes = self.critical_value(alpha), np.eye(self.m + 1)
+        if self._least(axes[:, 1:])[0] <= c:  # accepted infinitely far out
+            return -np.inf, np.inf
+        least, best = self._least(axes)
+        if least > c:
+            return np.nan, np.nan
+        middle, edges = -best[j + 1] / best[0], []
+        for step in (-0.01, 0.01):
+            while self._profile(j, middle + step) <= c and abs(step) < 1e12:
+                step *= 2
+            inside = abs(step) >= 1e12
+            edges.append(
+                step * np.inf if inside else brentq(lambda s: self._profile(j, s) - c, middle, middle + step)
+            )
+        return self._centre[j] + self._scale[j] * edges[0], self._centre[j] + self._scale[j] * edges[1]
+
+    def _criterion(self, b: np.ndarray) -> tuple[float, np.ndarray]:
+        """The statistic for the residual ``columns @ b``, and its gradient. The length of ``b`` is irrelevant."""
+        g, half = self._g @ b, np.tensordot(b, self._omega, 1)
+        omega = np.tensordot(b, half, 1)
+        weighted = np.linalg.solve(omega + (1e-14 * np.trace(omega) / self.df + 1e-200) * np.eye(self.df), g)
+        return float(g @ weighted), 2 * (weighted @ self._g - half @ weighted @ weighted)
+
+    def _profile(self, j: int, s: float) -> float:
+        directions = np.eye(self.m + 1)
+        directions[j + 1, 0] = -s
+        directions[:, 0] /= np.hypot(1, s)
+        return self._least(np.delete(directions, j + 1, axis=1))[0]
+
+    def _least(self, directions: np.ndarray) -> tuple[float, np.ndarray]:
+        """The least statistic over combinations of ``directions``, searched from the constant-variance optima."""
+        if directions.shape[1] == 1:
+            return self._criterion(directions[:, 0])[0], directions[:, 0]
+        from scipy.optimize import minimize
+
+        def objective(mix: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self._criterion(directions @ mix)
+            return value, gradient @ directions
+
+        g = self._g @ directions
+        starts = np.linalg.eigh(g.T @ g)[1].T
+        best = min((minimize(objective, start, jac=True) for start in starts), key=lambda found: found.fun)
+        return best.fun, directions @ best.x
+
+
+@dataclass(frozen=True)
+class JointSet:
+    """The confidence set for several treatments: ``[1.0, 2.0] in s`` tests the effects together."""
+
+    test: AndersonRubin
+    alpha: float
+
+    def __contains__(self, values: Values) -> bool:
+        return self.test.pvalue(values) >= self.alpha
+
+    def pvalue(self, values: Values) -> float:
+        return self.test.pvalue(values)
+
+    def __repr__(self) -> str:
+        return f"Joint {1 - self.alpha:.0%} Anderson-Rubin set for {self.test.m} treatments; test values with `in`"
+
+
+def _variance_terms(system: LinearSystem, columns: np.ndarray) -> np.ndarray:
+    """``omega[a, b]``, the covariance of ``z' columns[:, a]`` and ``z' columns[:, b]``."""
+    span, errors, n = system.instruments, system.errors, system.n
+    if errors.classical:
+        residuals = span.residual(columns)
+        return np.multiply.outer(
+            residuals.T @ residuals / (n - system.controls.rank - span.rank), np.eye(span.rank)
+        )
+    basis, size = span.basis(), columns.shape[1]
+    omega = np.empty((size, size, span.rank, span.rank))
+    for a, b in zip(*np.triu_indices(size), strict=True):
+        omega[a, b] = errors.meat(basis, columns[:, a], None if a == b else columns[:, b])
+        omega[b, a] = omega[a, b].T
+    # Partialling out very many controls shrinks the residuals, and without this the test would over-reject.
+    many = errors.clusters is None and system.controls.rank > _MANY_CONTROLS * n
+    return omega * (n / (n - system.controls.rank) if many else 1)

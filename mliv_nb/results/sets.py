@@ -1,0 +1,58 @@
+"""Confidence sets that may be unbounded, in pieces or empty."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class ConfidenceSet:
+    """A union of intervals. ``value in s`` tests a value, and ``s.intervals`` lists each (low, high)."""
+
+    intervals: list[tuple[float, float]]
+
+    @classmethod
+    def from_edges(cls, edges: Iterable[float], accepts: Callable[[float], bool]) -> "ConfidenceSet":
+        """The set whose membership can change only at ``edges``, found by testing a point between each pair."""
+        points = sorted({float(edge) for edge in edges if np.isfinite(edge)})
+        reach = 1 + 2 * max(map(abs, points), default=0)
+        probes = [-reach, *((a + b) / 2 for a, b in pairwise(points)), reach]
+        intervals: list[tuple[float, float]] = []
+        for (low, high), probe in zip(pairwise([-np.inf, *points, np.inf]), probes, strict=False):
+            if accepts(probe):
+                joined = bool(intervals) and intervals[-1][1] == low
+                intervals.append((intervals.pop()[0] if joined else low, high))
+        return cls(intervals)
+
+    def __contains__(self, value: float) -> bool:
+        return any(low <= value <= high for low, high in self.intervals)
+
+    @property
+    def hull(self) -> tuple[float, float]:
+        """The smallest interval that holds the set; NaN at both ends if it is empty."""
+        return (self.intervals[0][0], self.intervals[-1][1]) if self.intervals else (np.nan, np.nan)
+
+    @property
+    def empty(self) -> bool:
+        return not self.intervals
+
+    @property
+    def bounded(self) -> bool:
+        return not np.isinf(self.hull).any()
+
+    def __repr__(self) -> str:
+        return " or ".join(interval_text(*interval) for interval in self.intervals) or "empty"
+
+
+def number_text(value: float) -> str:
+    """Four significant digits, in a form that reads well in a table."""
+    if not np.isfinite(value):
+        return "" if np.isnan(value) else "∞" if value > 0 else "-∞"
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:#.4g}" if value else "0"
+
+
+def interval_text(low: float, high: float) -> str:
+    opening, closing = "(" if np.isinf(low) else "[", ")" if np.isinf(high) else "]"
+    return f"{opening}{number_text(low)}, {number_text(high)}{closing}"

@@ -1,0 +1,131 @@
+"""Draw, fit and record."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mliv_nb.errors import Cancelled, InputError, whole_number
+from mliv_nb.parallel import run_tasks
+from mliv_nb.progress import Progress, Tracker
+from mliv_nb.results import Fit
+from mliv_nb.simulate.base import Sample
+from mliv_nb.study.store import Record, Store
+from mliv_nb.study.summary import Study
+
+Estimator = Callable[..., Fit]
+Measure = Callable[[Any, Sample], Mapping[str, float]]
+
+MOST_DRAWS = 1_000_000
+_ESTIMATOR_SEEDS = 1_000_000_007  # added to a draw's seed, so that folds and data never share random numbers
+
+
+def monte_carlo(
+    simulator: Callable[..., Sample],
+    estimators: Mapping[str, Estimator],
+    n: int = 1000,
+    draws: int = 200,
+    seed: int = 0,
+    n_jobs: int = -1,
+    store: str | Path | None = None,
+    progress: Progress = True,
+    measure: Measure | None = None,
+) -> Study:
+    """Fit each estimator to many simulated samples, and report bias, RMSE and coverage.
+
+    Parameters
+    ----------
+    simulator
+        Called as ``simulator(n=n, seed=seed + i)`` for draw ``i``. Set its options with ``functools.partial``.
+    estimators
+        By name. Each is called with the sample's formula, data and options, and a ``seed`` if it takes one.
+    n, draws, seed
+        Rows in each sample, the number of samples, and the first sample's seed.
+    n_jobs
+        Worker processes; -1 uses every core. The result does not depend on it.
+    store
+        A folder in which each draw is saved as it finishes. Running the same study again resumes it.
+    progress
+        True for a bar, False for none, or ``callback(fraction, message)``, which cancels by returning False.
+    measure
+        ``measure(fit, sample)`` returns further numbers by name, to be kept with each draw.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> study = ml.monte_carlo(ml.simulate.linear_iv, {"OLS": ml.ols}, n=500, draws=20, n_jobs=1)
+    >>> print(study.to_frame().loc[("OLS", "d"), "coverage"])
+    0.0
+    """
+    whole_number("n", n, 1)
+    whole_number("draws", draws, 1, MOST_DRAWS)
+    whole_number("seed", seed, 0)
+    if not isinstance(estimators, Mapping) or not estimators or not all(map(callable, estimators.values())):
+        raise InputError("estimators must be a dictionary of functions, such as {'TSLS': ml.tsls}.")
+    if not callable(simulator):
+        raise InputError("simulator must be a function, such as ml.simulate.linear_iv, not a sample from it.")
+    stores = {name: Store(store, name, (simulator, n, fit, measure)) for name, fit in estimators.items()}
+    seeds = range(seed, seed + draws)
+    waiting = [
+        (s, names) for s in seeds if (names := [name for name in stores if s not in stores[name].done])
+    ]
+    with Tracker(progress, len(waiting), "Simulating") as tracker:
+        draw = _Draw(simulator, dict(estimators), n, measure)
+        for draw_seed, by_name in run_tasks(draw, waiting, n_jobs, tracker, prefer="processes"):
+            for name, records in by_name.items():
+                stores[name].add(draw_seed, records)
+    rows = [
+        {"method": name, "seed": s, **row} for name in stores for s in seeds for row in stores[name].done[s]
+    ]
+    return Study(pd.DataFrame(rows), n)
+
+
+@dataclass(frozen=True)
+class _Draw:
+    simulator: Callable[..., Sample]
+    estimators: dict[str, Estimator]
+    n: int
+    measure: Measure | None
+
+    def __call__(self, job: tuple[int, list[str]]) -> tuple[int, dict[str, list[Record]]]:
+        seed, names = job
+        sample = self.simulator(n=self.n, seed=seed)
+        return seed, {name: self._records(self.estimators[name], sample, seed) for name in names}
+
+    def _records(self, estimator: Estimator, sample: Sample, seed: int) -> list[Record]:
+        takes = inspect.signature(estimator).parameters
+        ours = {"seed": seed + _ESTIMATOR_SEEDS, "progress": False}
+        options = sample.options | {key: value for key, value in ours.items() if key in takes}
+        chosen = estimator.keywords if isinstance(estimator, partial) else {}
+        try:
+            fit = estimator(
+                sample.formula, sample.data.copy(), **{k: v for k, v in options.items() if k not in chosen}
+            )
+            params, errors, intervals = fit.params, fit.bse, fit.conf_int()
+            extra = {
+                key: float(value)
+                for key, value in (self.measure(fit, sample) if self.measure else {}).items()
+            }
+            terms = [term for term in sample.truth.index if term in params.index]
+            if not terms:
+                raise InputError(f"The fit has none of the simulator's terms: {sample.truth.index.tolist()}.")
+        except Cancelled:
+            raise
+        except Exception as error:  # one failed draw is a finding of the study, not its end
+            return [{"failure": f"{type(error).__name__}: {error}"}]
+        return [
+            {
+                "term": term,
+                "truth": float(sample.truth[term]),
+                "estimate": float(params[term]),
+                "std_error": float(errors[term]),
+                "low": float(intervals.at[term, 0]),
+                "high": float(intervals.at[term, 1]),
+                **extra,
+            }
+            for term in terms
+        ]

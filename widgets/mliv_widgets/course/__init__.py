@@ -1,0 +1,1 @@
+"""The lessons as coursework: student copies and marking."""

@@ -1,0 +1,149 @@
+"""The base of every panel: controls in, a pure function, a picture out."""
+
+import os
+from base64 import b64encode
+from collections.abc import Callable
+from html import escape
+from typing import Any
+
+import ipywidgets as widgets
+
+from mliv_widgets.canvas import Canvas
+from mliv_widgets.controls import Control
+from mliv_widgets.frames import BOOK_VARIABLE, IMAGE_STYLE, Frame, frames_html, spread
+from mliv_widgets.jobs import Report, Runner, explain
+
+
+class Panel:
+    """Answers one ``question`` with a picture.
+
+    A subclass declares ``controls``, the first of which moves in the book, and writes two pure functions.
+    ``prepare(report, **slow_values)`` does any slow work and returns a state. ``draw(axes, state, **live_values)``
+    draws on ``columns`` axes and returns a sentence, which is both the caption and the alt text.
+
+    Keyword arguments set the controls' first values.
+
+    Examples
+    --------
+    >>> from mliv_widgets.panels.linear import ValidityPanel
+    >>> panel = ValidityPanel(confounding=0.0)
+    >>> panel.set(confounding=0.9).values["confounding"]
+    0.9
+    """
+
+    question: str
+    controls: dict[str, Control]
+    draw: Callable[..., str]
+    columns = 2
+    margins: dict[str, float] = {}  # overrides, such as {"left": 0.2} for long labels
+    waits = False  # True if even the first picture takes over a second, and so waits for the Run button
+
+    def __init__(self, **values: Any) -> None:
+        self.inputs = {name: control.build() for name, control in self.controls.items()}
+        for name, value in values.items():
+            self.inputs[name].value = value
+        self.canvas, self.runner = Canvas(self.columns, self.margins), Runner(self._show_error)
+        self.picture, self.status = widgets.HTML(), widgets.HTML()
+        self.button = widgets.Button(description="Run", button_style="primary")
+        self.state: Any = None
+        self.caption, self.png = "", b""
+        self._prepared_for: dict[str, Any] | None = None
+        self._wanted = None if self.waits else self._values(slow=True)
+
+        self.button.on_click(lambda _: self.run())
+        for name, control in self.controls.items():
+            self.inputs[name].observe(lambda _, slow=control.slow: self._changed(slow), "value")
+        buttons = [self.button] if self.waits or self._values(slow=True) else []
+        inputs = widgets.HBox([*self.inputs.values(), *buttons], layout={"flex_flow": "row wrap"})
+        heading = widgets.HTML(f"<b>{escape(self.question)}</b>")
+        self.view = widgets.VBox([heading, inputs, self.runner.view, self.status, self.picture])
+        self.view.add_class("mliv-panel")
+        if self.waits:
+            self.status.value = "Press <b>Run</b> to start."
+        else:
+            self._update(_ignore)  # at once, so that a broken panel fails its cell
+
+    def prepare(self, *report: Any, **slow_values: Any) -> Any:
+        """Slow work. Hand ``report`` to estimators as ``progress=``, or call ``report(fraction, message)``."""
+        return None
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The current value of each control."""
+        return {name: widget.value for name, widget in self.inputs.items()}
+
+    def set(self, **values: Any) -> "Panel":
+        """Move controls as a user would, and wait for the picture. An error in drawing it is raised."""
+        for name, value in values.items():
+            self.inputs[name].value = value
+        self.runner.wait()
+        return self
+
+    def run(self) -> "Panel":
+        """Press the Run button. Call ``set()`` afterwards to wait for the result."""
+        self._wanted = self._values(slow=True)
+        self.runner.submit(self._update)
+        return self
+
+    def _values(self, slow: bool) -> dict[str, Any]:
+        return {name: value for name, value in self.values.items() if self.controls[name].slow == slow}
+
+    def _changed(self, slow: bool) -> None:
+        if slow:
+            self._mark()
+        elif self._wanted is not None:
+            self.runner.submit(self._update)
+
+    def _update(self, report: Report) -> None:
+        self._paint(self._wanted or {}, self._values(slow=False), report)
+        self.png = self.canvas.encode()
+        source, caption = b64encode(self.png).decode(), escape(self.caption)
+        self.picture.value = (
+            f'<img src="data:image/png;base64,{source}" alt="{caption}" style="{IMAGE_STYLE}">'
+            f'<p style="line-height:1.4;max-width:860px">{caption}</p>'
+        )
+        self._mark()
+
+    def _paint(self, slow: dict[str, Any], live: dict[str, Any], report: Report) -> None:
+        if slow != self._prepared_for:
+            self.state, self._prepared_for = self.prepare(report, **slow), slow
+        self.caption = self.draw(self.canvas.blank(), self.state, **live)
+
+    def _mark(self, problem: str = "") -> None:
+        """Keep the old picture, but say so when it no longer matches the controls."""
+        if not problem and self._prepared_for != self._values(slow=True):
+            problem = "Press <b>Run</b>."
+        self.status.value = problem + (" The picture is out of date." if problem and self.png else "")
+
+    def _show_error(self, error: BaseException) -> None:
+        self._wanted = self._prepared_for  # so that a live control does not restart cancelled work
+        self._mark(explain(error))
+
+    def frames(self) -> list[Frame]:
+        """Pictures along the first control, for a page that has no kernel."""
+        name, control = next(iter(self.controls.items()))
+        frames = []
+        for value in spread(control.values, self.values[name], 5 if control.slow else 11):
+            slow, live = self._values(slow=True), self._values(slow=False)
+            (slow if control.slow else live)[name] = value
+            self._paint(slow, live, _ignore)
+            frames.append(
+                Frame(
+                    control.text(value), self.caption, self.canvas.encode("webp"), value == self.values[name]
+                )
+            )
+        return frames
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        if not os.environ.get(BOOK_VARIABLE):
+            return self.view._repr_mimebundle_(**options) | {"text/plain": repr(self)}
+        main, *others = self.controls.items()
+        fixed = [f"{control.label}: {control.text(self.values[name])}" for name, control in others]
+        return {"text/html": frames_html(self.question, main[1].label, self.frames(), fixed)}
+
+    def __repr__(self) -> str:
+        return f"{self.question} (Run this cell in JupyterLab to use the panel.)"
+
+
+def _ignore(fraction: float, message: str = "") -> None:
+    """A progress report that nobody is watching."""

@@ -1,0 +1,1 @@
+"""The lessons' panels, one package for each family of methods."""
