@@ -1,0 +1,140 @@
+"""Worlds in which an economic model's parameters vary with the covariates."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+from mliv_nb.errors import one_of, whole_number
+from mliv_nb.simulate.base import Sample
+
+__all__ = ["confounded", "lender"]
+
+MODELS = [
+    *("linear", "partially_linear", "partially_linear_logit", "gaussian", "logit", "probit", "poisson"),
+    *("fractional", "tobit", "multinomial", "shares", "iv"),
+]
+DEFAULT_RISK = (-3.0, 0.15)
+RATES = (2.0, 20.0)
+
+
+def _frame(x: np.ndarray, **columns: np.ndarray) -> tuple[pd.DataFrame, str]:
+    names = [f"x{j}" for j in range(len(x))]
+    return pd.DataFrame(columns | dict(zip(names, x, strict=True))), " + ".join(names)
+
+
+def confounded(n: int = 2000, model: str = "linear", confounding: float = 1.0, seed: int = 0) -> Sample:
+    """An index ``a(x) + b(x) t``, with a treatment that depends on ``x``. The mean slope ``E[b]`` is 1.
+
+    Ten covariates are uniform on (-1, 1), ``a = sin(pi x0) + x1^2 - 1/3 + x3 / 2``,
+    ``b = 1 + x0 / 2 + cos(pi x2) / 2`` and ``t = 0.7 sin(pi x0) + x3 / 2 + N(0, 1)``. The data also holds each
+    row's ``true_a``, ``true_b`` and ``true_mean_t``, which no estimator sees.
+
+    Parameters
+    ----------
+    n
+        Rows.
+    model
+        How the index gives the outcome: any model of ``deep``, or ``"shares"`` or ``"iv"``. The partially linear
+        models have ``b = 1``; Poisson halves the index; Gaussian and Tobit noise has a varying scale. Options 1 and
+        2 of the multinomial and of market shares have the slope ``-b`` on price. In IV ``t`` shares a shock with
+        ``y``, and a binary instrument moves it by ``1 + x0 / 2``.
+    confounding
+        Multiplies the part of ``t`` that depends on ``x``. At 0 the treatment is randomised.
+    seed
+        The random seed.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> sample = ml.simulate.confounded(n=500, model="logit")
+    >>> sample.formula, sample.options["model"], float(sample.truth["t"])
+    ('y ~ t', 'logit', 1.0)
+    """
+    whole_number("n", n, 10, 10_000_000)
+    one_of("model", model, MODELS)
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(-1, 1, (10, n))
+    a = np.sin(np.pi * x[0]) + x[1] ** 2 - 1 / 3 + 0.5 * x[3]
+    b = np.ones(n) if model.startswith("partially") else 1 + 0.5 * x[0] + 0.5 * np.cos(np.pi * x[2])
+    mean_t = confounding * (0.7 * np.sin(np.pi * x[0]) + 0.5 * x[3])
+    t, noise = mean_t + rng.normal(size=n), rng.normal(size=n)
+    index, formula, truth = a + b * t, "y ~ t", {"t": 1.0}
+    columns = {"y": index + noise, "t": t}
+    if model.endswith("logit"):
+        columns["y"] = rng.binomial(1, special.expit(index))
+    elif model == "probit":
+        columns["y"] = (index + noise > 0).astype(int)
+    elif model == "fractional":
+        columns["y"] = rng.binomial(5, special.expit(index)) / 5
+    elif model == "poisson":
+        columns["y"], truth = rng.poisson(np.exp(index / 2)), {"t": 0.5}
+    elif model == "gaussian":
+        columns["y"] = index + np.exp(0.3 * x[1] + (0.15 + 0.1 * x[4]) * t) * noise
+    elif model == "tobit":
+        columns["y"] = np.maximum(index + np.exp(0.3 * x[1]) * noise, 0)
+    elif model == "iv":
+        z = rng.binomial(1, special.expit(mean_t))
+        t = mean_t + (1 + 0.5 * x[0]) * z + 0.4 * noise + 0.4 * rng.normal(size=n)
+        columns, formula = {"y": a + b * t + noise, "t": t, "z": z}, "y ~ [t ~ z]"
+    elif model in ("multinomial", "shares"):
+        p1, p2 = t, 0.5 * confounding * x[1] + rng.normal(size=n)
+        utility = np.stack([np.zeros(n), a - b * p1, x[1] - b * p2])
+        columns, truth = {"p1": p1, "p2": p2}, {"slope": -1.0}
+        if model == "multinomial":
+            columns["y"], formula = (utility + rng.gumbel(size=(3, n))).argmax(0), "y ~ p1 + p2"
+        else:
+            _, columns["s1"], columns["s2"] = special.softmax(utility + 0.7 * rng.normal(size=(3, n)), axis=0)
+            formula = "s1 + s2 ~ p1 + p2"
+    data, covariates = _frame(x, **columns, true_a=a, true_b=b, true_mean_t=mean_t)
+    options: dict[str, Any] = {"covariates": covariates, "model": {"iv": "linear", "shares": "multinomial"}.get(model, model)}
+    return Sample(data, formula, pd.Series(truth), options)
+
+
+def _borrowers(x: np.ndarray, variety: float) -> tuple[np.ndarray, np.ndarray]:
+    """The intercept and the slope on the rate, in the log odds of taking a loan."""
+    slope = -0.35 * np.exp(variety * (0.35 * x[0] - 0.2 * np.cos(np.pi * x[1])))
+    return 3 + variety * (0.6 * x[2] + 0.5 * x[1]), slope
+
+
+@cache
+def _lender_truth(variety: float) -> dict[str, float]:
+    """By brute force, over evenly spread borrowers and a fine grid of rates."""
+    x = 2 * stats.qmc.Sobol(3, seed=0).random(4096).T - 1
+    (intercept, slope), rates = _borrowers(x, variety), np.linspace(*RATES, 721)[:, None]
+    profit = rates * special.expit(intercept + slope * rates) * special.expit(-DEFAULT_RISK[0] - DEFAULT_RISK[1] * rates)
+    best, single = profit.max(0).mean(), profit.mean(1).max()
+    found = {"best_price": rates[profit.argmax(0)].mean(), "best_profit": best, "single_profit": single}
+    return {"rate": slope.mean()} | found | {"gain": best - single}
+
+
+def lender(n: int = 5000, variety: float = 1.0, seed: int = 0) -> Sample:
+    """Loan offers at random rates from 2 to 20 percent, taken up by a logit whose parameters vary.
+
+    A borrower defaults with probability ``expit(-3 + 0.15 rate)``. The truth holds the mean slope ``rate`` and the
+    estimates of ``Pricing(2, 20, default=(-3, 0.15))``. The data also holds each row's ``true_a`` and ``true_b``.
+
+    Parameters
+    ----------
+    n
+        Offers.
+    variety
+        How much borrowers differ. At 0 they are alike, and a personal rate gains nothing.
+    seed
+        The random seed.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> float(ml.simulate.lender(n=100, variety=0).truth["rate"].round(2))
+    -0.35
+    """
+    whole_number("n", n, 10, 10_000_000)
+    rng = np.random.default_rng(seed)
+    x, rate = rng.uniform(-1, 1, (6, n)), rng.uniform(*RATES, n)
+    a, b = _borrowers(x, variety)
+    data, covariates = _frame(x, takeup=rng.binomial(1, special.expit(a + b * rate)), rate=rate, true_a=a, true_b=b)
+    options = {"covariates": covariates, "model": "logit", "randomized": True}
+    return Sample(data, "takeup ~ rate", pd.Series(_lender_truth(variety)), options)

@@ -1,0 +1,123 @@
+"""Many small networks, one for each set of training folds, trained side by side on the model's loss."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import silu
+
+from mliv_nb.structural.derivatives import Loss
+
+WIDTH = 24
+BATCH = 128
+RATE = 0.02
+PENALTY = 1.5
+STEPS = 300
+CHECKS = 10  # times that the held-out loss is measured
+CHECK_ROWS = 1000
+CHUNK = 2048
+
+
+def forward(layers: list[Tensor], inputs: Tensor) -> Tensor:
+    """Two hidden layers. ``layers`` alternates weights and biases, each with one slice a network."""
+    hidden = silu(torch.baddbmm(layers[1], inputs, layers[0]))
+    hidden = silu(torch.baddbmm(layers[3], hidden, layers[2]))
+    return torch.baddbmm(layers[5], hidden, layers[4])
+
+
+@dataclass
+class Networks:
+    """Trained networks, with their losses (checks, networks) on training and held-out rows."""
+
+    layers: list[Tensor]
+    training_loss: Tensor
+    held_out_loss: Tensor
+
+    def __call__(self, inputs: Tensor, members: list[int]) -> Tensor:
+        """The outputs (members, n, k) of some of the networks."""
+        layers = [layer[members] for layer in self.layers]
+        return torch.cat([forward(layers, part.expand(len(members), -1, -1)) for part in inputs.split(CHUNK)], 1)
+
+
+def _layers(flat: Tensor, shapes: list[tuple[int, int]]) -> list[Tensor]:
+    parts = flat.split([rows * columns for rows, columns in shapes], 1)
+    return [part.unflatten(1, shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _draw(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """``count`` of the rows, passing through all of them before any comes up again."""
+    passes = [torch.randperm(len(rows), generator=generator) for _ in range(-(-count // len(rows)))]
+    return rows[torch.cat(passes)[:count]]
+
+
+def train_networks(
+    loss: Loss,
+    y: Tensor,
+    t: Tensor,
+    inputs: Tensor,
+    varying: Tensor,
+    fold: Tensor,
+    plans: list[tuple[tuple[int, ...], int]],
+    generator: torch.Generator,
+    report: Callable[[float], None],
+) -> Networks:
+    """For each plan, train on its folds by Adam and keep the weights that do best on its held-out fold.
+
+    Plans with the same training folds share one run. A group penalty on each input's weights removes
+    irrelevant covariates. It is switched on gradually, so that an input can first show its worth, and it
+    eases as the weights grow, so that it spares the inputs that matter.
+    """
+    device, (n, p), k = inputs.device, inputs.shape, len(varying)
+    runs = sorted({folds for folds, _ in plans})
+    run_of = torch.tensor([runs.index(folds) for folds, _ in plans], device=device)
+    rows = [torch.isin(fold, torch.tensor(folds)).nonzero()[:, 0] for folds in runs]
+    growth = max(1.0, n / 2000) ** 0.4
+    steps, batch = CHECKS * round(STEPS * growth / CHECKS), round(BATCH * growth)
+    batches = torch.stack([_draw(own, steps * batch, generator) for own in rows]).to(device)
+    check_rows = min(round(CHECK_ROWS * growth), int(fold.bincount().max()))
+    held_out = torch.stack([_draw((fold == j).nonzero()[:, 0], check_rows, generator) for _, j in plans])
+    held_out = held_out.to(device)
+
+    shapes = [(p, WIDTH), (1, WIDTH), (WIDTH, WIDTH), (1, WIDTH), (WIDTH, k), (1, k)]
+    spreads = [2 * p**-0.5, 0.5, WIDTH**-0.5, 0.1, 0.02, 0.0]
+    starts = [
+        spread * torch.randn(len(runs), math.prod(shape), generator=generator, dtype=torch.float32)
+        for shape, spread in zip(shapes, spreads, strict=True)
+    ]
+    weights = torch.cat(starts, 1).to(device)
+    layers = [layer.detach().requires_grad_() for layer in _layers(weights, shapes)]  # views of weights
+
+    def mean_loss(layers: list[Tensor], rows: Tensor) -> Tensor:
+        flat = rows.flatten()
+        outputs = forward(layers, inputs.index_select(0, flat).view(*rows.shape, p)).flatten(0, 1) * varying
+        return loss(y.index_select(0, flat), t.index_select(0, flat), outputs).view(rows.shape).mean(1)
+
+    momentum, size, average = torch.zeros_like(weights), torch.zeros_like(weights), weights.clone()
+    best, best_loss = weights[run_of], torch.full((len(plans),), torch.inf, dtype=y.dtype, device=device)
+    running, training_loss, held_out_loss = [], [], []
+    for step, chosen in enumerate(batches.split(batch, 1), start=1):
+        losses = mean_loss(layers, chosen)
+        slopes = list(torch.autograd.grad(losses.sum(), layers))
+        with torch.no_grad():
+            strength = PENALTY * min(1.0, 2 * step / steps) / len(rows[0]) ** 0.5
+            reach = layers[0].norm(dim=2, keepdim=True)
+            slopes[0].addcdiv_(layers[0], (reach + 1e-3) * (1 + 3 * reach), value=strength)
+            slope = torch.cat([part.flatten(1) for part in slopes], 1).nan_to_num_(0.0).clamp_(-1, 1)
+            momentum.lerp_(slope, 0.1)
+            size.lerp_(slope.square_(), max(0.01, 1 / step))
+            weights.addcdiv_(momentum, size.sqrt().add_(1e-6), value=-RATE)
+            average.lerp_(weights, 15 / steps)  # the recent average is steadier than the latest weights
+            running.append(losses.detach())
+            if step % (steps // CHECKS) == 0:
+                candidates = average[run_of]
+                held_out_loss.append(mean_loss(_layers(candidates, shapes), held_out))
+                training_loss.append(torch.stack(running).mean(0)[run_of])
+                better = held_out_loss[-1] < best_loss
+                best = torch.where(better[:, None], candidates, best)
+                best_loss = torch.where(better, held_out_loss[-1], best_loss)
+                running = []
+        if step % 10 == 0:
+            report(step / steps)
+    return Networks(_layers(best, shapes), torch.stack(training_loss), torch.stack(held_out_loss))

@@ -1,0 +1,144 @@
+"""The distribution of the treatment given the covariates, as a few weighted values for each row."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mliv_nb.errors import InputError
+from mliv_nb.structural.features import canonical
+from mliv_nb.structural.learner import Split, learn, standardise
+from mliv_nb.structural.models import index, normal_loss
+
+POINTS = 32  # values that stand in for a continuous distribution; twice as many with several treatments
+ARMS = 6  # a treatment with this many values or fewer gets one learned probability for each
+
+
+@dataclass
+class Assignment:
+    """Row i receives the treatment ``values[q, i]`` with probability ``weights[q, i]``.
+
+    ``summary`` holds learned functions of the covariates that describe the assignment.
+    """
+
+    values: Tensor
+    weights: Tensor
+    summary: Tensor
+    notes: list[str] = field(default_factory=list)
+
+
+def _root(matrix: Tensor, power: float) -> Tensor:
+    values, vectors = torch.linalg.eigh(matrix)
+    return (vectors * torch.where(values > 1e-10, values, 1.0) ** power * (values > 1e-10)) @ vectors.T
+
+
+def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows in order, and which of them each row is."""
+    distinct, which = np.unique(rows.cpu().numpy(), axis=0, return_inverse=True)
+    return torch.as_tensor(distinct).to(rows), torch.as_tensor(which.ravel(), device=rows.device)
+
+
+def representatives(sample: Tensor) -> tuple[Tensor, Tensor]:
+    """A few weighted rows: the sample's distinct ones, or quantiles with its mean and covariance."""
+    size = POINTS * min(2, sample.shape[1])
+    distinct, which = _distinct(sample)
+    counts = which.bincount().to(sample)
+    if len(distinct) <= size:
+        padding = size - len(distinct)
+        weights = torch.cat([counts, counts.new_zeros(padding)]) / len(sample)
+        return torch.cat([distinct, distinct[:1].expand(padding, -1)]), weights
+    places = (torch.arange(size).to(sample) + 0.5) * len(sample) / size
+    mean, scale = sample.mean(0), sample.std(0).clamp(min=1e-100)
+    points, whole = distinct[torch.searchsorted(counts.cumsum(0), places)] / scale, (sample - mean) / scale
+    points = points - points.mean(0)
+    points = points @ _root(points.T @ points / size, -0.5) @ _root(whole.T @ whole / len(whole), 0.5)
+    return mean + points * scale, sample.new_full((size,), 1 / size)
+
+
+def randomised(t: Tensor, strata: Tensor) -> Assignment:
+    """Under randomisation a row could have had the treatment of any other in its stratum."""
+    members = t[strata.argsort(stable=True)].split(strata.bincount().tolist())
+    values, weights = (torch.stack(parts, 1) for parts in zip(*map(representatives, members), strict=True))
+    needed = weights.sum(1) > 0
+    return Assignment(values[needed][:, strata], weights[needed][:, strata], t[:, :0])
+
+
+def _determined(terms: list[str]) -> InputError:
+    return InputError(
+        f"The covariates all but determine {', '.join(map(repr, terms))}, so the data cannot show an effect "
+        "apart from theirs. Drop the covariates that fix it, or keep the rows where it varies."
+    )
+
+
+def _propensities(arms: Tensor, arm: Tensor, terms: list[str], split: Split, report: Callable) -> Assignment:
+    def logits(theta: Tensor) -> Tensor:
+        return torch.cat([torch.zeros_like(theta[:, :1]), theta], 1)
+
+    def loss(y: Tensor, _: Tensor, theta: Tensor) -> Tensor:
+        return -logits(theta).log_softmax(1).gather(1, y.long()[:, None])[:, 0]
+
+    n, y, start = len(arm), arm.to(arms), arms.new_zeros(len(arms) - 1)
+    fit = standardise(loss, y, y, start)
+    chances = logits(fit.theta(learn(fit.loss, y, y, start + 1, split, report).values)).softmax(1)
+    # One row must not carry the estimate. The bound falls with n, so its bias vanishes.
+    shares = arm.bincount() / n
+    least = 2 * shares * min(0.05, 5 / (math.sqrt(n) * math.log(n)))
+    rare = float((chances < least).any(1).double().mean())
+    if rare > 0.5:
+        raise _determined(terms)
+    notes = [
+        f"Poor overlap: {rare:.0%} of rows have almost no chance of some value of {', '.join(terms)}. Their "
+        "effects are extrapolated, and the interval does not allow for that."
+    ] * (rare > 0.05)
+    chances = chances.maximum(least)
+    chances = chances / chances.sum(1, keepdim=True)
+    return Assignment(arms[:, None].expand(-1, n, -1), chances.T, chances[:, 1:], notes)
+
+
+def _location_and_scale(t: Tensor, terms: list[str], split: Split, report: Callable) -> Assignment:
+    """Each term is a line in the earlier ones plus scaled noise; line and scale vary with the covariates."""
+
+    def loss(y: Tensor, earlier: Tensor, theta: Tensor) -> Tensor:
+        return normal_loss(y, index(earlier, theta), theta[:, -1])
+
+    z, thetas, noise, notes = (t - t.mean(0)) / t.std(0), [], [], []
+    for j, term in enumerate(terms):
+        fit = standardise(loss, z[:, j], z[:, :j], t.new_zeros(j + 2))
+        part = lambda done, j=j: report((j + done) / len(terms))  # noqa: E731
+        theta = fit.theta(learn(fit.loss, z[:, j], z[:, :j], t.new_ones(j + 2), split, part).values)
+        residual = z[:, j] - index(z[:, :j], theta)
+        unexplained = float(residual.square().mean() / (2 * fit.origin[-1]).exp())
+        if unexplained < 0.01:
+            raise _determined([term])
+        typical = residual.std().log()
+        if unexplained < 0.1 or float((theta[:, -1] < typical - 2.3).double().mean()) > 0.05:
+            notes.append(
+                f"Poor overlap: the covariates nearly determine {term}, for all rows or some. The estimate "
+                "leans on the model's shape, and the interval does not allow for that."
+            )
+        theta[:, -1] = theta[:, -1].clamp(min=typical - 2.3)
+        thetas.append(theta)
+        noise.append(residual / theta[:, -1].exp())
+    points, weights = representatives(torch.stack(noise, 1))
+    values = t.new_zeros(len(points), *t.shape)
+    for j, theta in enumerate(thetas):
+        values[..., j] = index(values[..., :j], theta) + theta[:, -1].exp() * points[:, j, None]
+    weights = weights[:, None].expand(-1, len(t))
+    return Assignment(t.mean(0) + t.std(0) * values, weights, (values * weights[..., None]).sum(0), notes)
+
+
+def assignment_of(t: Tensor, terms: list[str], strata: Tensor | None, split: Split, report: Callable) -> Assignment:
+    """Known from the ``strata`` of an experiment, or else learned: propensities, or a location and a scale."""
+    turn = canonical(t)
+    t, terms = t @ turn, [terms[j] for j in turn.abs().argmax(0).tolist()]
+    arms, arm = _distinct(t)
+    if strata is not None:
+        assignment = randomised(t, strata)
+    elif len(arms) <= max(ARMS, t.shape[1] + 1):
+        assignment = _propensities(arms, arm, terms, split, report)
+    else:
+        assignment = _location_and_scale(t, terms, split, report)
+    return replace(assignment, values=assignment.values @ turn.T)
