@@ -1,0 +1,177 @@
+"""The random forest behind ForestIV and EnsembleIV: the split of the labelled rows, and each tree's predictions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mliv_nb.errors import InputError, listing, share, whole_number
+from mliv_nb.inputs.block import require_room
+from mliv_nb.inputs.design import as_frame
+from mliv_nb.inputs.formula import require_column
+from mliv_nb.learners.features import ALL, Features
+from mliv_nb.linear.span import to_array
+from mliv_nb.predicted.problem import Problem
+from mliv_nb.predicted.selection import Trees
+
+TEST_SHARE = 0.2
+MOST_TREES = 500
+FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Row numbers of the three parts, and what is needed to predict them.
+
+    ``x`` is standardised, or 0/1: the caller's value is ``coding[0] + coding[1] * x``. If ``per_split`` is
+    None, ``features`` holds the caller's own trees' predictions.
+    """
+
+    train: np.ndarray
+    test: np.ndarray
+    unlabelled: np.ndarray
+    features: np.ndarray
+    per_split: int | None
+    size: int
+    x: np.ndarray
+    coding: tuple[float, float]
+    y: np.ndarray
+    w: np.ndarray
+    clusters: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        data: Any,
+        trees: int | None,
+        test_share: float,
+        split: str | None,
+        per_split: int | None,
+        rng: np.random.Generator,
+    ) -> "Forest":
+        features, known = problem.design.instruments.dense(), problem.x[problem.labelled]
+        size = features.shape[1] if trees is None else trees
+        whole_number("The number of trees", size, 2, MOST_TREES)
+        require_room(len(features), size // 2)  # predictions are kept in single precision
+        if problem.levels is None:
+            coding = (known.mean(), known.std())
+        else:  # 1 is the rarer value, so that the coding cannot change how ties are broken
+            common, rare = sorted(problem.levels, key=lambda v: (-(known == v).sum(), v != known[0]))
+            coding = (common, rare - common)
+        if trees is None:
+            if split is None or per_split is not None:
+                raise InputError(
+                    "trees=None reads the features as your own trees' predictions. It needs split=, the column "
+                    "that marks the rows they were trained on, and cannot use features_per_split."
+                )
+            features = (features - coding[0]) / coding[1]
+        else:
+            features = np.ascontiguousarray(
+                to_array(Features.build(features, None, None, None, 0).table(ALL))
+            )
+            features = features if features.shape[1] else np.zeros((len(features), 1), dtype=np.float32)
+            per_split = int(features.shape[1] ** 0.5) if per_split is None else per_split
+            whole_number("features_per_split", per_split, 1, features.shape[1])
+        test = _test_rows(problem, data, test_share, split, rng)
+        train, test, unlabelled = map(np.flatnonzero, (problem.labelled & ~test, test, ~problem.labelled))
+        if min(len(train), len(test)) < FEWEST_ROWS:
+            raise InputError(
+                f"The labels give {len(train)} training and {len(test)} test rows, and each part needs "
+                f"{FEWEST_ROWS}. Label more rows, or change test_share or split."
+            )
+        x, w = (problem.x - coding[0]) / coding[1], problem.controls.without_intercept().dense()
+        clusters = problem.design.clusters
+        return cls(train, test, unlabelled, features, per_split, size, x, coding, problem.y, w, clusters)
+
+    def predict(self, rng: np.random.Generator, tick: Callable[[], None]) -> np.ndarray:
+        """Each tree's predictions (one column a tree) for the test rows, and then the unlabelled rows.
+
+        A tree sees a bootstrap sample and grows until its leaves are pure. With a 0/1 label, squared error
+        picks the same splits as the Gini index, so one kind of tree serves both.
+        """
+        import sklearn.tree
+
+        rows = np.concatenate([self.test, self.unlabelled])
+        if self.per_split is None:
+            return self.features[rows]
+        state = np.random.RandomState(rng.integers(2**32))
+        distinct, position = np.unique(rows, return_inverse=True)
+        wanted, target = (
+            self.features[distinct],
+            self.x.astype(np.float32).astype(float),
+        )  # no ties by rounding
+        binary = np.isin(target[self.train], (0, 1)).all()
+        predictions = np.empty((self.size, len(rows)), dtype=np.float32)
+        for number in range(self.size):
+            sample, counts = np.unique(rng.choice(self.train, len(self.train)), return_counts=True)
+            tree = sklearn.tree.DecisionTreeRegressor(max_features=self.per_split, random_state=state)
+            with sklearn.config_context(skip_parameter_validation=True):
+                tree.fit(self.features[sample], target[sample], counts.astype(float), check_input=False)
+            leaves, values = tree.tree_.apply(wanted), tree.tree_.value[:, 0, 0]
+            predictions[number] = (values > 0.5 if binary else values).astype(np.float32)[leaves][position]
+            if number < 3:  # like rows side by side take the same branches, which is a third faster
+                order = np.argsort(leaves, kind="stable")
+                wanted, position = wanted[order], np.argsort(order)[position]
+            tick()
+        return predictions.T
+
+    def with_data(self, predictions: np.ndarray) -> Trees:
+        """Predictions from :meth:`predict`, beside the data of their rows."""
+        (test, unlabelled), rows = np.split(predictions, [len(self.test)]), np.r_[self.train, self.test]
+        labelled = np.column_stack([self.x[rows], self.y[rows], self.w[rows]])
+        y, w = self.y[self.unlabelled], self.w[self.unlabelled]
+        return Trees(test, self.x[self.test], unlabelled, y, w, labelled, self.coding)
+
+    def halves(self, rng: np.random.Generator) -> list["Forest"]:
+        """Two forests that share no training row or cluster."""
+        first = _some(self.train, self.clusters, 0.5, rng)
+        return [replace(self, train=self.train[rows]) for rows in (first, ~first)]
+
+    def resample(self, rng: np.random.Generator) -> "Forest":
+        """Draw rows, or whole clusters, within each part, so that none lands on both sides of the split."""
+        units = np.arange(len(self.y)) if self.clusters is None else self.clusters
+        part = np.full(units.max() + 1, 2)
+        part[units[self.train]], part[units[self.test]] = 0, 1
+        drawn = [
+            rng.choice(members, len(members)) for members in (np.flatnonzero(part == j) for j in range(3))
+        ]
+        copies = np.bincount(np.concatenate(drawn), minlength=len(part))[units]
+        train, test, unlabelled = (np.repeat(r, copies[r]) for r in (self.train, self.test, self.unlabelled))
+        return replace(self, train=train, test=test, unlabelled=unlabelled)
+
+
+def _some(rows: np.ndarray, clusters: np.ndarray | None, part: float, rng: np.random.Generator) -> np.ndarray:
+    """Mark a random ``part`` of ``rows``, in whole clusters."""
+    distinct, units = np.unique(rows if clusters is None else clusters[rows], return_inverse=True)
+    return (rng.permutation(len(distinct)) < round(part * len(distinct)))[units]
+
+
+def _test_rows(
+    problem: Problem, data: Any, test_share: float, split: str | None, rng: np.random.Generator
+) -> np.ndarray:
+    share("test_share", test_share)
+    labelled, clusters, test = problem.labelled, problem.design.clusters, problem.labelled.copy()
+    if split is None:
+        test[labelled] = _some(np.flatnonzero(labelled), clusters, test_share, rng)
+    elif test_share != TEST_SHARE:
+        raise InputError("split= already says which rows are test rows. Drop it, or test_share.")
+    else:
+        frame = as_frame(data)
+        marks = frame[require_column(split, frame.columns.tolist())].iloc[problem.design.rows[labelled]]
+        if odd := list(pd.unique(marks[~marks.isin(["train", "test"])])):
+            raise InputError(
+                f"Column {split!r} must be 'train' or 'test' wherever {problem.name!r} is known, not "
+                f"{listing(odd)}. Mark those rows, or set {problem.name!r} to missing on them."
+            )
+        test[labelled] = marks.isin(["test"])
+    if clusters is not None:
+        parts = [np.unique(clusters[rows]) for rows in (test, labelled & ~test)]
+        if np.intersect1d(*parts).size or min(map(len, parts)) < 2:
+            raise InputError(
+                f"Training and test rows each need two or more clusters of {problem.design.cluster_name!r}, and "
+                "may share none. Change split or test_share."
+            )
+    return test

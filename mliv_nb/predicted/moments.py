@@ -1,0 +1,143 @@
+"""SIMEX and the moment correction. Both ask what the naive fit would be with more error, or with none."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from mliv_nb.inputs.formula import Roles
+from mliv_nb.predicted.estimate import Estimate, delta
+from mliv_nb.predicted.problem import Problem
+from mliv_nb.predicted.result import PredictedFit
+from mliv_nb.progress import Progress
+
+AMOUNTS = np.array([0, 0.5, 1, 1.5, 2])
+_EXTRAPOLATE = np.polyval(np.polyfit(AMOUNTS, np.eye(len(AMOUNTS)), 2), -1)  # a quadratic's value at -1
+
+
+def simex(
+    formula: str | Roles,
+    data: Any,
+    learner: Any = "auto",
+    cluster: str | None = None,
+    seed: int = 0,
+    progress: Progress = True,
+) -> PredictedFit:
+    """SIMEX: add more error, refit, and extrapolate back to none. A biased baseline, for comparison only.
+
+    Noise with ``k`` times the error's variance is added for k = 0, 0.5, ... 2, and a quadratic in ``k`` is read
+    at -1. A binary covariate's predicted class is instead relabelled with the k-th power of the misclassification
+    matrix (MC-SIMEX). Each refit is the exact limit of simulating without end. It assumes that the error is
+    unrelated to the truth, or misclassification unrelated to the controls and outcome. The interval includes the
+    uncertainty of the error's variance or rates. The arguments are those of :func:`~mliv_nb.calibrated`.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> sample = ml.simulate.bike(binary=True)
+    >>> ml.simex(sample.formula, sample.data).method
+    'MC-SIMEX'
+    """
+    problem = Problem(formula, data, cluster)
+    moments = _Moments(problem, problem.predict(learner, seed, progress), ready_made=learner is None)
+    if reason := moments.obstacle():
+        return problem.fall_back(reason)
+    return problem.report(
+        "SIMEX" if problem.levels is None else "MC-SIMEX",
+        moments.refit(lambda at: _EXTRAPOLATE @ np.array([at(k) for k in AMOUNTS])),
+        moments.warning + " Its interval leaves out that bias, and the error of extrapolating.",
+    )
+
+
+def moment_corrected(
+    formula: str | Roles,
+    data: Any,
+    learner: Any = "auto",
+    cluster: str | None = None,
+    seed: int = 0,
+    progress: Progress = True,
+) -> PredictedFit:
+    """Take the error's mean and variance out of the prediction's moments. A biased baseline, for comparison only.
+
+    The slope is ``Cov(p, y) / (Var(p) - Var(p - x))``, net of the controls. For a binary covariate the
+    misclassification rates are taken out instead. The assumptions and the interval are those of :func:`simex`,
+    and the arguments those of :func:`~mliv_nb.calibrated`.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> sample = ml.simulate.bike()
+    >>> bool(ml.moment_corrected(sample.formula, sample.data).params["x"] > sample.truth["x"])
+    True
+    """
+    problem = Problem(formula, data, cluster)
+    moments = _Moments(problem, problem.predict(learner, seed, progress), ready_made=learner is None)
+    if reason := moments.obstacle():
+        return problem.fall_back(reason)
+    if moments.regressor(-1, moments.spread.value, moments.error.value)[2] <= 0:
+        return problem.fall_back("The prediction varies less than its error does, and cannot be corrected")
+    estimate = moments.refit(lambda at: at(-1))
+    return problem.report(
+        "Moment-corrected", estimate, moments.warning + " Its interval leaves out that bias."
+    )
+
+
+class _Moments:
+    """The few moments that decide the fit of ``y`` on a prediction with more or less error."""
+
+    def __init__(self, problem: Problem, prediction: np.ndarray, ready_made: bool) -> None:
+        self.problem, self.binary = problem, problem.levels is not None
+        self.low, high = (0.0, 1.0) if problem.levels is None else problem.levels
+        self.unit, x = high - self.low, problem.x
+        if self.binary:
+            p, x = problem.classes(prediction, ready_made), (x - self.low) / self.unit
+            errors = [x, p * (1 - x), (1 - p) * x]  # ones, false positives, false negatives
+            assumed = "misclassification is unrelated to the controls"
+        else:
+            p = prediction
+            errors = [p - x, (p - x - np.nanmean(p - x)) ** 2]
+            assumed = "prediction error is unrelated to the true value"
+        net = problem.solve(p, None, np.ones(len(p), dtype=bool)).residuals
+        self.p, self.spread = p, problem.mean(np.column_stack([p, net**2]))
+        self.error = problem.mean(np.column_stack(errors), labelled=True)
+        self.warning = f"This is a baseline, biased unless {assumed}. A learner's seldom is."
+
+    def obstacle(self) -> str | None:
+        if self.binary and not 0 < sum(_rates(self.error.value)) < 1 and self.problem.varies(self.p):
+            return "The predicted classes are never wrong on labelled rows, or are no better than chance"
+        return self.problem.obstacle(self.p)
+
+    def regressor(self, k: float, spread: np.ndarray, error: np.ndarray) -> tuple[Any, Any, Any]:
+        """With ``k`` more doses of error it is ``shift + gain p + noise``. Also its variance net of controls."""
+        share, variance = spread
+        if not self.binary:
+            return -error[0], 1, variance + k * error[1]
+        up, down = _rates(error)
+        gain = (1 - up - down) ** k  # the k-th power of the misclassification matrix, by its eigenvalue
+        up, down = np.array([up, down]) * (1 - gain) / (up + down)
+        return up, gain, gain**2 * variance + (1 - share) * up * (1 - up) + share * down * (1 - down)
+
+    def refit(self, combine: Callable[[Callable[[float], np.ndarray]], np.ndarray]) -> Estimate:
+        """``combine`` the fits at some doses of error, keeping the uncertainty of every moment."""
+
+        def params(
+            naive: np.ndarray, p_on_w: np.ndarray, spread: np.ndarray, error: np.ndarray
+        ) -> np.ndarray:
+            def at(k: float) -> np.ndarray:
+                shift, gain, variance = self.regressor(k, spread, error)
+                b = naive[-1] * spread[1] * gain / variance
+                beta = naive[:-1] + (naive[-1] - b * gain) * p_on_w
+                intercept = beta[0] - b * (shift + self.low / self.unit)
+                return np.r_[intercept, beta[1:], b / self.unit]
+
+            return combine(at)
+
+        problem = self.problem
+        return delta(
+            params, problem.regress(problem.y, self.p), problem.regress(self.p), self.spread, self.error
+        )
+
+
+def _rates(error: np.ndarray) -> tuple[Any, Any]:
+    """The chances that a true 0 is called 1, and that a true 1 is called 0."""
+    return error[1] / (1 - error[0]), error[2] / error[0]

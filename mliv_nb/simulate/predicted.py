@@ -1,0 +1,129 @@
+"""The ForestIV paper's designs: real features and a real covariate, with a simulated outcome."""
+
+from dataclasses import dataclass, field
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from mliv_nb import datasets
+from mliv_nb.errors import InputError, listing, whole_number
+from mliv_nb.simulate.base import Sample
+
+__all__ = ["bike", "predicted_covariate"]
+
+MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
+WEATHER = ["clear", "cloudy/misty", "light rain/snow", "heavy rain/snow"]
+MOST_ROWS = 10_000_000
+
+
+@dataclass(frozen=True)
+class PredictedSample(Sample):
+    """``all_labels`` is what OLS on every true label tends to. It is ``truth`` unless a feature enters ``y``."""
+
+    all_labels: pd.Series = field(kw_only=True)
+
+
+def predicted_covariate(
+    features: pd.DataFrame,
+    covariate: pd.Series,
+    n: int | None = None,
+    seed: int = 0,
+    labelled: int = 1200,
+    noise: float = 2.0,
+    spread: float = 10.0,
+    direct: pd.Series | None = None,
+) -> PredictedSample:
+    """``y = 1 + 0.5 x + 2 w1 + w2 + N(0, noise^2)``, with your own ``x`` hidden on all but a few rows.
+
+    The data hold ``y``, ``w1``, ``w2``, the features, ``x``, and ``x_true``, which no estimator sees.
+
+    Parameters
+    ----------
+    features, covariate
+        The real columns, row for row.
+    n
+        The number of rows, drawn at random; by default all. Rows repeat only if there are too few.
+    seed
+        Seeds the rows, the labels, the controls and the noise.
+    labelled
+        The number of rows on which ``x`` is known.
+    noise
+        The standard deviation of the outcome's error.
+    spread
+        ``w1`` is uniform on (-spread, spread), and ``w2`` is normal with this standard deviation.
+    direct
+        Added to ``y``, row for row. If it depends on the features, exclusion fails.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> card = ml.datasets.load("card")
+    >>> ml.simulate.predicted_covariate(card[["exper", "south"]], card["educ"], labelled=300).formula
+    'y ~ w1 + w2 + [x ~ exper + south]'
+    """
+    n = len(features) if n is None else n
+    whole_number("n", n, 1, MOST_ROWS)
+    whole_number("labelled", labelled, 0, n)
+    whole_number("seed", seed, 0)
+    if not all(isinstance(size, Real) and 0 < size < np.inf for size in (noise, spread)):
+        raise InputError(f"noise and spread must be positive numbers, not {noise!r} and {spread!r}.")
+    names = list(map(str, features.columns))
+    if bad := [name for name in names if name in ("y", "w1", "w2", "x", "x_true") or "`" in name]:
+        raise InputError(f"Rename the features {listing(bad)}: the simulated formula cannot hold those names.")
+    x = np.asarray(covariate, dtype=float)
+    extra = np.zeros(len(x)) if direct is None else np.asarray(direct, dtype=float)
+    if not len(x) == len(extra) == len(features) or not np.isfinite(x + extra).all():
+        raise InputError("covariate and direct need one number for each row of features, with none missing.")
+
+    rng = np.random.default_rng(seed)
+    rows = rng.choice(len(x), n, replace=n > len(x))
+    w1, w2 = rng.uniform(-spread, spread, n), rng.normal(0, spread, n)
+    data = features.iloc[rows].reset_index(drop=True)
+    data = data.assign(
+        w1=w1,
+        w2=w2,
+        y=1 + 0.5 * x[rows] + 2 * w1 + w2 + extra[rows] + rng.normal(0, noise, n),
+        x=np.where(np.arange(n) < labelled, x[rows], np.nan),
+        x_true=x[rows],
+    )
+    terms = " + ".join(name if name.isidentifier() else f"`{name}`" for name in names)
+    truth = pd.Series({"x": 0.5})
+    confounding = np.cov(x, extra)[0, 1] / x.var(ddof=1)
+    return PredictedSample(data, f"y ~ w1 + w2 + [x ~ {terms}]", truth, all_labels=truth + confounding)
+
+
+def bike(
+    n: int | None = None,
+    seed: int = 0,
+    labelled: int = 1200,
+    binary: bool = False,
+    noise: float = 2.0,
+    direct: float = 0.0,
+) -> PredictedSample:
+    """:func:`predicted_covariate` on the 8,645 hours of ``bikeshare``: the calendar and weather predict rentals.
+
+    Parameters
+    ----------
+    n, seed, labelled, noise
+        As in :func:`predicted_covariate`.
+    binary
+        If True, ``x`` marks the busiest quarter of hours. Otherwise it is the log of rentals.
+    direct
+        The standard deviations of temperature added to ``y``. Anything but 0 breaks exclusion.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> int(ml.simulate.bike(n=2000, labelled=300).data["x"].count())
+    300
+    """
+    hours = datasets.load("bikeshare")
+    features = hours.drop(columns=["day", "casual", "registered", "bikers"]).assign(
+        mnth=pd.Index(MONTHS).get_indexer(hours["mnth"].str[:3]) + 1,
+        weathersit=pd.Index(WEATHER).get_indexer(hours["weathersit"]) + 1,
+    )
+    rentals, temperature = hours["bikers"], hours["temp"]
+    x = rentals > rentals.quantile(0.75) if binary else np.log(rentals)
+    extra = direct * (temperature - temperature.mean()) / temperature.std()
+    return predicted_covariate(features, x, n, seed, labelled, noise, 1.0 if binary else 10.0, extra)
