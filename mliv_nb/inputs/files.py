@@ -225,7 +225,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
 def _read_stata(path: Path, labels: bool, notes: list[str]) -> pd.DataFrame:
     with pd.read_stata(path, iterator=True, convert_categoricals=False) as reader:
         frame = reader.read().replace("", None)
-        # pandas has no public link from a column to its labels, and its own conversion fails on repeated labels.
+        # pandas has no public link from a column to its labels, and its conversion fails on repeated ones.
         label_sets = dict(zip(frame, map(reader.value_labels().get, reader._lbllist), strict=True))
     _check_size(frame.size, MAX_CELLS, "cells")
     categories, numbers = [], []
