@@ -1,5 +1,7 @@
 """What the benchmarks share: the seeds to report on, side-by-side timing, and the saved summaries."""
 
+import ctypes
+import gc
 import json
 import os
 import platform
@@ -7,11 +9,13 @@ import re
 import statistics
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pandas as pd
+import psutil
 
 FIRST_SEED = 10_000  # lower seeds are for tuning
 RESULTS = Path(__file__).parent / "results"
@@ -57,3 +61,26 @@ def side_by_side(
             call()
             times[name].append(time.perf_counter() - start)
     return {name: statistics.median(seconds[warm_up:]) for name, seconds in times.items()}
+
+
+def peak_megabytes(call: Callable[[], object]) -> float:
+    """The most memory that a call adds to this process, sampled every millisecond."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)  # or memory freed by an earlier call would be reused unseen
+    process, finished = psutil.Process(), threading.Event()
+    readings = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not finished.wait(0.001):
+            readings.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        _result = call()  # held until the last reading
+        readings.append(process.memory_info().rss)
+    finally:
+        finished.set()
+        watcher.join()
+    return (max(readings) - readings[0]) / 1e6

@@ -24,7 +24,8 @@ class Verdict:
         return bool(self.correct)
 
     def __repr__(self) -> str:
-        return f"{({True: 'Correct.', False: 'Not yet.', None: 'Not answered yet.'})[self.correct]} {self.reason}".strip()
+        heading = {True: "Correct.", False: "Not yet.", None: "Not answered yet."}[self.correct]
+        return f"{heading} {self.reason}".strip()
 
     def _repr_html_(self) -> str:
         colour = {True: "#009E73", False: "#D55E00", None: "#888888"}[self.correct]

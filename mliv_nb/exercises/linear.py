@@ -27,6 +27,19 @@ def _classical_ar(data: pd.DataFrame, t: float) -> float:
 
 
 EXERCISES: dict[str, list[Choice | Number]] = {
+    "00-start-here": [
+        Number(
+            "first_coefficient",
+            data=own_rows("card"),
+            solve=lambda data: ols("lwage ~ educ + exper", data).params["educ"],
+            mistakes={
+                "Experience is missing from the formula.": lambda data: _slope(data, "lwage", "educ"),
+                "That is the coefficient of exper.": lambda data: ols("lwage ~ educ + exper", data).params[
+                    "exper"
+                ],
+            },
+        )
+    ],
     "01-why-instruments": [
         Choice(
             "broken_instrument",
@@ -57,7 +70,7 @@ EXERCISES: dict[str, list[Choice | Number]] = {
             data=lambda seed: linear_iv(n=400, seed=seed).data[["y", "d", "z1"]],
             solve=lambda data: tsls("y ~ [d ~ z1]", data, cov="classical").bse["d"],
             mistakes={
-                "That is the second stage's own error. Take the residuals with d itself, not its fit.": _plugged_in_error,
+                "That is the second stage's own error. Take residuals with d, not its fit.": _plugged_in_error,
                 "That is the error of OLS. Divide by the spread of the fitted d, not of d.": lambda data: ols(
                     "y ~ d", data, cov="classical"
                 ).bse["d"],
@@ -108,7 +121,7 @@ EXERCISES: dict[str, list[Choice | Number]] = {
             data=own_rows("mroz"),
             solve=lambda data: tsls(_MROZ, data).anderson_rubin().hull[1],
             mistakes={
-                "That is the Wald interval's end. These instruments are strong, so conf_int() gives Wald.": lambda data: (
+                "That is the end of the Wald interval. Use anderson_rubin().": lambda data: (
                     tsls(_MROZ, data).conf_int(method="wald").at["educ", 1]
                 ),
                 "That is the lower end.": lambda data: tsls(_MROZ, data).anderson_rubin().hull[0],

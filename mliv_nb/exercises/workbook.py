@@ -55,8 +55,12 @@ class Workbook:
         return Verdict(None) if answer is None else found.check(answer, self._seed(exercise))
 
     def _seed(self, exercise: str) -> int:
-        name = re.sub(r"[\W_]", "", self.student.casefold())
+        name = plain_name(self.student)
         return int.from_bytes(hashlib.sha256(f"{name}/{exercise}".encode()).digest()[:3])
+
+
+def plain_name(student: str) -> str:
+    return re.sub(r"[\W_]", "", student.casefold())
 
 
 def _find(exercise: str) -> Choice | Number:

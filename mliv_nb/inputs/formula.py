@@ -139,7 +139,7 @@ def _parse(formula: str, names: Sequence[str]) -> Specification:
     bracket = _BRACKET.search(right)
     treatments, instruments = bracket.groups() if bracket else ("", "")
     if bracket:
-        right = re.sub(r"^\s*\+", "", re.sub(r"\+?\s*@", "", _BRACKET.sub("@", right)))
+        right = re.sub(r"^\s*\+", "", re.sub(r"\+?\s*@", "", _BRACKET.sub("@", right, count=1)))
     if not tilde or "~" in right or "|" in _outside_calls(right + treatments + instruments):
         raise InputError(
             f"Cannot read the formula {formula!r}. Write it as 'y ~ w + C(group) + [d ~ z1 + z2]', "

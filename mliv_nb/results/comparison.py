@@ -7,7 +7,7 @@ import pandas as pd
 
 from mliv_nb.errors import InputError, suggestion
 from mliv_nb.results.fit import Fit
-from mliv_nb.results.table import Table, estimate_cells
+from mliv_nb.results.table import Table, estimate_cells, spreadsheet_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,7 +33,7 @@ class Comparison:
         """CSV text. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
         frame = self._frame.reset_index()
         for column in ("method", "term"):
-            frame[column] = frame[column].astype(str).str.replace(r"^(\s*[=+\-@]|[\t\r])", r"'\1", regex=True)
+            frame[column] = frame[column].astype(str).map(spreadsheet_text)
         return frame.to_csv(index=False, lineterminator="\n")
 
     def to_html(self) -> str:

@@ -38,19 +38,21 @@ class IVFit(Fit):
         """Intervals. If ``weak``, a treatment's is its Anderson-Rubin hull, unless ``method="wald"``."""
         table = super().conf_int(alpha, method)
         if method == "auto" and self.weak:
-            table.loc[self.first_stage.index] = self._robust_intervals(alpha)
+            table.iloc[[table.index.get_loc(name) for name in self.treatments]] = self._robust_intervals(
+                alpha
+            )
         return table
 
     @property
     def pvalues(self) -> pd.Series:
         """Two-sided p-values. If ``weak``, a treatment's comes from the Anderson-Rubin test."""
         values = super().pvalues
-        for j, name in enumerate(self.first_stage.index if self.weak else []):
+        for j, name in enumerate(self.treatments if self.weak else []):
             values[name] = np.nan if self._no_test else self.robust_test.term_pvalue(j)
         return values
 
     def interval_kind(self, term: str) -> str:
-        robust = self.weak and term in self.first_stage.index
+        robust = self.weak and term in self.treatments
         return ANDERSON_RUBIN if robust else super().interval_kind(term)
 
     @property
@@ -65,12 +67,9 @@ class IVFit(Fit):
     def notes(self) -> list[str]:
         if not self.weak:
             return super().notes
-        row = self.first_stage[self.first_stage["weak"]].iloc[0]
-        kind = "conditional" if len(self.first_stage) > 1 else "effective"
         notes = [
-            f"Weak instruments: the {kind} F is {row[f'{kind}_f']:.1f}, under {row['threshold']:.1f}. So the "
-            "treatment's interval and p-value, marked AR, come from the Anderson-Rubin test, which stays valid. "
-            "Do not rely on the standard errors, or on the controls' intervals."
+            f"{self._weakness()} So the treatment's interval and p-value, marked AR, come from the Anderson-Rubin "
+            "test, which stays valid. Do not rely on the standard errors, or on the controls' intervals."
         ]
         ends = self._robust_intervals(0.05)
         if self._no_test:
@@ -82,6 +81,11 @@ class IVFit(Fit):
         elif np.isinf(ends).any():
             notes.append("The 95% set is unbounded: these data cannot rule out an effect of any size.")
         return super().notes + notes
+
+    def _weakness(self) -> str:
+        row = self.first_stage[self.first_stage["weak"]].iloc[0]
+        kind = "conditional" if len(self.treatments) > 1 else "effective"
+        return f"Weak instruments: the {kind} F is {row[f'{kind}_f']:.1f}, under {row['threshold']:.1f}."
 
     @cached_property
     def _no_test(self) -> str:
@@ -95,7 +99,7 @@ class IVFit(Fit):
     def _robust_intervals(self, alpha: float) -> np.ndarray:
         known = vars(self).setdefault("_intervals", {})
         if alpha not in known:
-            terms = range(len(self.first_stage))
+            terms = range(len(self.treatments))
             known[alpha] = [
                 (-np.inf, np.inf) if self._no_test else self.robust_test.term_interval(j, alpha)
                 for j in terms

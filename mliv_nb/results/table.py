@@ -37,6 +37,11 @@ def estimate_cells(row: pd.Series) -> list[str]:
     return [number_text(row["estimate"]), number_text(row["std_error"]), interval + " AR" * robust, p_value]
 
 
+def spreadsheet_text(text: str) -> str:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return "'" + text if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r")) else text
+
+
 def latex_text(text: str) -> str:
     def character(mark: str) -> str:
         base, *accents = unicodedata.normalize("NFD", mark)

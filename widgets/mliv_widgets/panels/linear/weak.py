@@ -50,7 +50,7 @@ class AndersonRubinPanel(Panel):
     question = "Which effects can one sample not rule out?"
     controls = {
         "strength": _STRENGTH,
-        "sample": Slider("Sample number", range(1, 21), 2),
+        "sample": Slider("Sample number", range(1, 21), 3),
         "direct_effect": Slider("Direct effect of z on y", steps(0.0, 0.2, 0.05), 0.0),
     }
     columns = 1

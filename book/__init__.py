@@ -1,0 +1,1 @@
+"""The Jupyter Book: its pages, and the script that builds them."""

@@ -1,0 +1,32 @@
+format: jb-book
+root: index
+parts:
+  - caption: The course
+    chapters:
+      - file: syllabus
+      - glob: lessons/*
+  - caption: Manual
+    chapters:
+      - file: install
+      - file: workbench
+      - file: files
+      - file: formulas
+      - file: methods/linear
+      - file: methods/learned
+      - file: methods/predicted
+      - file: methods/structural
+      - file: studies
+      - file: teaching
+      - file: api
+  - caption: Evidence
+    chapters:
+      - file: coverage
+      - file: replication
+      - file: speed
+  - caption: Reference
+    chapters:
+      - file: notation
+      - file: glossary
+      - file: references
+      - file: contributing
+      - file: changelog
