@@ -154,7 +154,9 @@ def _checked(design: Design, recipe: Recipe) -> tuple[Design, LinearSystem]:
     if recipe.control_learner != "auto" and not width:
         raise InputError("control_learner has no use in a formula without controls. Drop it.")
     system = LinearSystem.of(design)
-    if design.instruments.width + system.k < design.n:  # a learner, unlike TSLS, can take more columns than rows
+    if (
+        design.instruments.width + system.k < design.n
+    ):  # a learner, unlike TSLS, can take more columns than rows
         system.refuse_perfect_first_stage()
         design = replace(design, instruments=_only(design.instruments, system.instruments.kept))
     return replace(design, controls=_only(design.controls, system.controls.kept)), system
@@ -168,7 +170,9 @@ def _divisions(folds: Any, repeats: int, frame: pd.DataFrame, design: Design, se
     whole_number("repeats", repeats, 1, MOST_REPEATS)
     if isinstance(folds, str) or np.ndim(folds):
         if repeats > 1:
-            raise InputError("repeats would give the same answer each time on your own folds. Drop one of them.")
+            raise InputError(
+                "repeats would give the same answer each time on your own folds. Drop one of them."
+            )
         divisions = [_own_folds(folds, frame, design)]
     else:
         whole_number("folds", folds, 2, MOST_FOLDS)
@@ -182,8 +186,12 @@ def _divisions(folds: Any, repeats: int, frame: pd.DataFrame, design: Design, se
 def _own_folds(folds: Any, frame: pd.DataFrame, design: Design) -> np.ndarray:
     if isinstance(folds, str):
         folds = frame[require_column(folds, frame.columns.tolist())]
-    if np.shape(folds) != (len(frame),) or (isinstance(folds, pd.Series) and not folds.index.equals(frame.index)):
-        raise InputError(f"folds must hold one label for each of the {len(frame):,} rows of data, in their order.")
+    if np.shape(folds) != (len(frame),) or (
+        isinstance(folds, pd.Series) and not folds.index.equals(frame.index)
+    ):
+        raise InputError(
+            f"folds must hold one label for each of the {len(frame):,} rows of data, in their order."
+        )
     codes, labels = pd.factorize(np.asarray(folds)[design.rows], sort=True)
     if codes.min() < 0 or not 2 <= len(labels) <= MOST_FOLDS:
         raise InputError(f"folds must have from 2 to {MOST_FOLDS} different labels, and none missing.")
@@ -200,7 +208,11 @@ def _notes(design: Design, recipe: Recipe, divisions: list[np.ndarray]) -> list[
             "are independent of them. Otherwise the estimate and every interval can be wrong, however large the F."
         )
     if recipe.efficient:
-        notes.append("If the effect differs between rows, efficient weighting changes which average is estimated.")
+        notes.append(
+            "If the effect differs between rows, efficient weighting changes which average is estimated."
+        )
     if len(divisions) > 1:
-        notes.append(f"The estimate is the median of {len(divisions)} splits, and its error counts their spread.")
+        notes.append(
+            f"The estimate is the median of {len(divisions)} splits, and its error counts their spread."
+        )
     return notes

@@ -11,7 +11,9 @@ from mliv_nb.learners import Predict
 from mliv_nb.linear.solver import LinearSystem
 
 NOTHING = 1e-7  # a prediction this small beside the treatment is rounding error
-FROM_CONTROLS = 0.1  # and one that the controls shrink to this share of its length is their approximation error
+FROM_CONTROLS = (
+    0.1  # and one that the controls shrink to this share of its length is their approximation error
+)
 VARIANCE_FLOOR = 0.1  # as a share of the mean, so that no row gets a huge weight
 
 
@@ -42,7 +44,11 @@ class InstrumentLearner:
         self.d_size = np.linalg.norm(system.d, axis=0)
         z, self.w = design.instruments, design.controls.without_intercept()
         self.flexible = recipe.flexible and self.w.width > 0
-        options: dict[str, Any] = {"weights": design.weights, "clusters": design.clusters, "seed": recipe.seed}
+        options: dict[str, Any] = {
+            "weights": design.weights,
+            "clusters": design.clusters,
+            "seed": recipe.seed,
+        }
         self.first_stage = learners.prepare(recipe.learner, z, self.w if self.flexible else None, **options)
         on_controls = recipe.control_learner if self.flexible else "linear"
         self.on_controls = learners.prepare(on_controls, self.d[:, :0], self.w, **options)
@@ -118,7 +124,9 @@ class InstrumentLearner:
         shape = np.maximum(shape / (np.average(shape, weights=weights) or 1), VARIANCE_FLOOR)
         return u, shape[:, None] * (np.average(u**2, weights=weights) or 1)
 
-    def _optimal(self, train: np.ndarray, given_z: Predict, u: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    def _optimal(
+        self, train: np.ndarray, given_z: Predict, u: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
         """The paper's efficient instrument ``E[T|z] / s2 + E[T v'] E[u^2 v v']^-1 v`` for ``T = (d, w, 1)``."""
         w, m, weights = self.w.dense(), self.d.shape[1], self.weights * train
         w = (w - w.mean(axis=0)) / np.maximum(w.std(axis=0), 1e-300)

@@ -15,7 +15,7 @@ from mliv_nb.learned.splits import Split, cross_fit, forward_tests
 from mliv_nb.learned.vote import Vote
 from mliv_nb.results import IVFit
 
-MOST_MISSED_VARIANCE = 0.2  # beyond this a 95% Wald interval would cover under 92.6%
+MOST_MISSED_VARIANCE = 0.3  # about where a 95% Wald interval falls to 92%
 WORTHWHILE_GAIN = 1.1  # in R2, which shortens the interval by about 5%
 SIGNAL_F = 4.0
 
@@ -50,7 +50,9 @@ class MLSSFit(IVFit):
         self.instrument = pd.DataFrame(splits[0].instrument, design.index, system.names)
         self.folds = pd.Series(splits[0].folds, design.index, name="fold", copy=True)
         none = np.full(len(system.names), np.nan)
-        self.estimates = pd.DataFrame([s.solution.tau if s.solution else none for s in splits], columns=system.names)
+        self.estimates = pd.DataFrame(
+            [s.solution.tau if s.solution else none for s in splits], columns=system.names
+        )
         self._strength = _median_strength(splits)
         f_stat = self._strength.get("conditional_f", self._strength["effective_f"])
         self._low_f = ~(f_stat >= self._strength["threshold"])
@@ -70,14 +72,18 @@ class MLSSFit(IVFit):
         linear, recipe = self._strength, replace(self._recipe, learner="linear", efficient=False)
         if recipe != self._recipe:
             design, divisions = self._splits[0].design, [split.folds for split in self._splits]
-            linear = _median_strength(self._refit(recipe, lambda on, run: cross_fit(design, on, divisions, run)))
+            linear = _median_strength(
+                self._refit(recipe, lambda on, run: cross_fit(design, on, divisions, run))
+            )
         weak = self._low_f | self._noisy
         return self._strength.assign(linear_r2=linear["r2"], linear_f=linear["f_stat"], weak=weak)
 
     @cached_property
     def robust_test(self) -> Vote:
         """The forward Anderson-Rubin test, with ``pvalue(value)``."""
-        return Vote.of_repeats(self._refit(self._recipe, lambda on, run: forward_tests(on, self._splits, run)))
+        return Vote.of_repeats(
+            self._refit(self._recipe, lambda on, run: forward_tests(on, self._splits, run))
+        )
 
     def anderson_rubin(self, alpha: float = 0.05, method: str = "forward") -> Any:
         """The effects that a weak-instrument test does not reject. Use ``value in s`` and ``s.intervals``.
@@ -102,23 +108,37 @@ class MLSSFit(IVFit):
         found.pop("Effective F", None)  # with one learned instrument it is the first-stage F
         for name, row in self.first_stage.iterrows():
             of = f" of {name}" if len(self.treatments) > 1 else ""
-            found |= {f"Out-of-sample R2{of}": row["r2"], f"Linear F{of}": row["linear_f"], f"Linear R2{of}": row["linear_r2"]}
+            found |= {
+                f"Out-of-sample R2{of}": row["r2"],
+                f"Linear F{of}": row["linear_f"],
+                f"Linear R2{of}": row["linear_r2"],
+            }
         return found
 
     @property
     def notes(self) -> list[str]:
-        return super().notes + [note for name, row in self.first_stage.iterrows() for note in self._verdict(name, row)]
+        return super().notes + [
+            note for name, row in self.first_stage.iterrows() for note in self._verdict(name, row)
+        ]
 
     def _weakness(self) -> str:
         if self._low_f.any():
             return super()._weakness()
-        return "Many weak instruments: much of the learned instrument is noise, which the standard error misses."
+        return (
+            "Many weak instruments: much of the learned instrument is noise, which the standard error misses."
+        )
 
     def _verdict(self, name: object, row: pd.Series) -> list[str]:
         if row["f_stat"] < SIGNAL_F:
-            missed = f" A linear first stage does better (F = {row['linear_f']:.1f})." * bool(row["linear_f"] >= SIGNAL_F)
-            return [f"The learner found no signal: out of sample, its instrument does not predict {name!r}.{missed}"]
-        if self._recipe.learner != "linear" and row["r2"] < max(WORTHWHILE_GAIN * row["linear_r2"], row["linear_r2"]):
+            missed = f" A linear first stage does better (F = {row['linear_f']:.1f})." * bool(
+                row["linear_f"] >= SIGNAL_F
+            )
+            return [
+                f"The learner found no signal: out of sample, its instrument does not predict {name!r}.{missed}"
+            ]
+        if self._recipe.learner != "linear" and row["r2"] < max(
+            WORTHWHILE_GAIN * row["linear_r2"], row["linear_r2"]
+        ):
             return [
                 f"Learning gained nothing worth having for {name!r}: the out-of-sample R2 is {row['r2']:.3%}, "
                 f"against {row['linear_r2']:.3%} for a linear first stage."
@@ -134,16 +154,22 @@ def _median_fit(splits: Sequence[Split], only_treatments: bool) -> tuple[pd.Seri
     shown = slice(-len(names) if only_treatments else 0, None)
     estimates = np.array([solution.params.to_numpy()[shown] for solution in solutions])
     median = np.median(estimates, axis=0)
-    spreads = np.array([
-        solution.covariance()[shown, shown] + np.outer(gap, gap)
-        for solution, gap in zip(solutions, estimates - median, strict=True)
-    ])
+    spreads = np.array(
+        [
+            solution.covariance()[shown, shown] + np.outer(gap, gap)
+            for solution, gap in zip(solutions, estimates - median, strict=True)
+        ]
+    )
     # Entry-by-entry medians need not form a covariance matrix, so the correlations come from the mean.
     mean = spreads.mean(axis=0)
-    scale = np.sqrt(np.median(spreads.diagonal(axis1=1, axis2=2), axis=0) / np.maximum(mean.diagonal(), 1e-300))
+    scale = np.sqrt(
+        np.median(spreads.diagonal(axis1=1, axis2=2), axis=0) / np.maximum(mean.diagonal(), 1e-300)
+    )
     return pd.Series(median, solutions[0].params.index[shown]), mean * np.outer(scale, scale)
 
 
 def _median_strength(splits: Sequence[Split]) -> pd.DataFrame:
     first = splits[0].strength
-    return pd.DataFrame(np.median([s.strength[first.columns] for s in splits], axis=0), first.index, first.columns)
+    return pd.DataFrame(
+        np.median([s.strength[first.columns] for s in splits], axis=0), first.index, first.columns
+    )

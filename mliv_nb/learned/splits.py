@@ -47,7 +47,9 @@ class Split:
         system, m = self.system, len(self.system.names)
         if self.solution is None:
             row = {"f_stat": 0.0, "effective_f": 0.0, "threshold": effective_f_point(np.ones((1, 1)))}
-            table = pd.DataFrame(row | ({"conditional_f": 0.0, "threshold": 10.0} if m > 1 else {}), system.names)
+            table = pd.DataFrame(
+                row | ({"conditional_f": 0.0, "threshold": 10.0} if m > 1 else {}), system.names
+            )
         else:
             table = first_stage(system).drop(columns=["weak", "partial_r2"])
             # With no signal, a fold's luck is the opposite of the others', and the slope turns negative.
@@ -66,7 +68,9 @@ class Split:
         if self.solution is None:
             return 0.0
         errors, ones = self.system.errors, np.ones(self.design.n)
-        both = errors.totals(np.column_stack([self.solution.residuals, self.system.first_stage_residuals]), ones)
+        both = errors.totals(
+            np.column_stack([self.solution.residuals, self.system.first_stage_residuals]), ones
+        )
         lengths = np.linalg.norm(both, axis=0) + 1e-300
         return self.noise_share * float(((both[:, 0] @ both[:, 1:] / (lengths[0] * lengths[1:])) ** 2).max())
 
@@ -83,12 +87,18 @@ class Split:
 
     def _system_for(self, instrument: np.ndarray) -> LinearSystem:
         design, d = self.design, self.design.treatments
-        straightened = replace(d, numeric=d.dense() - self.curves[:, 1:], is_dummy=d.is_dummy & False, dummies=None)
+        straightened = replace(
+            d, numeric=d.dense() - self.curves[:, 1:], is_dummy=d.is_dummy & False, dummies=None
+        )
         y, errors = design.y - self.curves[:, 0], Errors.of(design)
-        return LinearSystem(y, straightened, instrument, design.controls, weights=design.weights, errors=errors)
+        return LinearSystem(
+            y, straightened, instrument, design.controls, weights=design.weights, errors=errors
+        )
 
 
-def cross_fit(design: Design, learner: InstrumentLearner, divisions: Sequence[np.ndarray], run: Run) -> list[Split]:
+def cross_fit(
+    design: Design, learner: InstrumentLearner, divisions: Sequence[np.ndarray], run: Run
+) -> list[Split]:
     """One `Split` for each division into folds."""
     probe = slice(None, None, max(1, design.n // PROBE_ROWS))
 
@@ -108,7 +118,9 @@ def cross_fit(design: Design, learner: InstrumentLearner, divisions: Sequence[np
     return splits
 
 
-def forward_tests(learner: InstrumentLearner, splits: Sequence[Split], run: Run) -> list[AndersonRubin | Vote]:
+def forward_tests(
+    learner: InstrumentLearner, splits: Sequence[Split], run: Run
+) -> list[AndersonRubin | Vote]:
     """Pool the folds, each with an instrument learned from earlier folds only. The first fold only trains.
 
     A fold's errors are then independent of its own instrument and of all that came before, so the pooled score
@@ -123,14 +135,18 @@ def forward_tests(learner: InstrumentLearner, splits: Sequence[Split], run: Run)
         return _centred(learner.from_earlier(split.folds < k, held), held, split.design.weights).instrument
 
     done = iter(list(run(one_fold, [(r, k) for r, s in enumerate(splits) for k in range(s.folds.max() + 1)])))
-    return [split.test(_in_row_order(list(islice(done, split.folds.max() + 1)), split.folds)) for split in splits]
+    return [
+        split.test(_in_row_order(list(islice(done, split.folds.max() + 1)), split.folds)) for split in splits
+    ]
 
 
 def _centred(learned: Learned, held: np.ndarray, weights: np.ndarray | None) -> Learned:
     """Without centring, a learner that finds nothing returns fold means, which pass for strength."""
     share = None if weights is None else weights[held]
     centred = [values[held] - np.average(values[held], axis=0, weights=share) for values in learned]
-    return Learned(*(c * (np.abs(c).max(axis=0) > 1e-9 * v.std(axis=0)) for c, v in zip(centred, learned, strict=True)))
+    return Learned(
+        *(c * (np.abs(c).max(axis=0) > 1e-9 * v.std(axis=0)) for c, v in zip(centred, learned, strict=True))
+    )
 
 
 def _in_row_order(by_fold: Sequence[np.ndarray], folds: np.ndarray) -> np.ndarray:

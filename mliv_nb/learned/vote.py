@@ -51,4 +51,6 @@ class Vote:
 
     def _agreed(self, sets: list[ConfidenceSet]) -> ConfidenceSet:
         edges = [edge for accepted in sets for edge in np.ravel(accepted.intervals)]
-        return ConfidenceSet.from_edges(edges, lambda t: sum(t in accepted for accepted in sets) >= self.needed)
+        return ConfidenceSet.from_edges(
+            edges, lambda t: sum(t in accepted for accepted in sets) >= self.needed
+        )

@@ -97,7 +97,8 @@ def prepare(
         )
     if learner in ("auto", "spline"):
         ridge = StepwiseRidge(features)
-        return Boosted(features, ridge) if learner == "auto" else ridge
+        lone_control = count == 1 and features.is_control[0]  # trees can add nothing to its waves and jumps
+        return ridge if learner == "spline" or lone_control else Boosted(features, ridge)
     return LeastSquares(features, terms.polynomial(features, *POLYNOMIALS.get(learner, (1, False))))
 
 

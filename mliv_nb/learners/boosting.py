@@ -46,7 +46,7 @@ class _Trees:
             "max_bin": 63 if n < 10_000 else 255,
             "bin_construct_sample_cnt": 10_000,
             "feature_pre_filter": False,
-            "force_row_wise": True,
+            "force_col_wise": True,
             "deterministic": True,
             "num_threads": 1,
             "verbosity": -1,

@@ -1,6 +1,7 @@
 """Least squares and stepwise ridge on a dictionary of terms. Both work from cross-products alone."""
 
 from collections.abc import Callable
+from math import comb
 
 import numpy as np
 from scipy import sparse
@@ -8,8 +9,10 @@ from scipy.linalg.lapack import dposv, dpotrf, dpotrs
 
 from mliv_nb.learners import terms as dictionaries
 from mliv_nb.learners.features import ALL, Features, Predict, Rows
+from mliv_nb.learners.proposals import with_proposals
 from mliv_nb.learners.terms import Terms
 
+ROUGHNESS = 15  # error variances explained by terms beyond the quadratic, before better ones are sought
 MOST_STEPS = 40
 TINY = 1e-9  # a relative ridge that only settles redundant terms, such as a level absent from training
 
@@ -32,11 +35,16 @@ class LeastSquares:
         solve = self.solver(weights, gram)
 
         def predict(target: np.ndarray, rows: Rows = ALL) -> np.ndarray:
-            known = np.where(train, target, 0.0)
-            mean = weights @ known / weights.sum()
-            return mean + self.terms.combine(solve(known - mean), rows)
+            mean = weights @ np.where(train, target, 0.0) / weights.sum()
+            centred = np.where(train, target - mean, 0.0)
+            return mean + self.fitted(solve(centred), train, centred, rows)
 
         return predict
+
+    def fitted(
+        self, coefficients: np.ndarray, train: np.ndarray, target: np.ndarray, rows: Rows
+    ) -> np.ndarray:
+        return self.terms.combine(coefficients, rows)
 
     def solver(self, weights: np.ndarray, gram: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """The function from a centred target to its coefficients."""
@@ -54,8 +62,9 @@ class StepwiseRidge(LeastSquares):
     unshrunk, and irrelevant ones cost nothing.
     """
 
-    def __init__(self, features: Features) -> None:
-        super().__init__(features, dictionaries.flexible(features))
+    def __init__(self, features: Features, terms: Terms | None = None) -> None:
+        super().__init__(features, terms or dictionaries.flexible(features))
+        self.looks_further = terms is None and len(features.numeric) > 0 and features.is_control.all()
         size, first_dummy = len(self.total), len(self.terms.dense)
         lines = np.r_[1 : 1 + len(features.numeric), first_dummy : first_dummy + features.dummies.shape[0]]
         self.free, lines = np.r_[0, lines[features.is_control]], lines[~features.is_control]
@@ -66,8 +75,24 @@ class StepwiseRidge(LeastSquares):
         for row, (group, _) in zip(members, groups, strict=True):
             row[group] = 1
         self.members = members[:, self.rest]
+        # Correlated terms overstate a large group's evidence, so a single term's counts double when choosing.
+        self.favour = 1 + (members.sum(axis=1) == 1)
         self.hurdle = 1 + 2 * np.log([max(rivals, 1) for _, rivals in groups])
         self.clumping = None if features.clusters is None else self._clumping(features.clusters)[self.rest]
+
+    def fitted(
+        self, coefficients: np.ndarray, train: np.ndarray, target: np.ndarray, rows: Rows
+    ) -> np.ndarray:
+        """A poor fit to the controls biases an estimate. So if no quadratic will do, look for better terms."""
+        fitted = self.terms.combine(coefficients)
+        if self.looks_further:
+            weights, beyond = self.features.weights * train, comb(len(self.features.numeric) + 2, 2)
+            rough = coefficients[beyond : len(self.terms.dense)] @ self.terms.dense[beyond:]
+            noise = np.average((target - fitted) ** 2, weights=weights) + TINY * np.var(target)
+            if weights @ (rough - np.average(rough, weights=weights)) ** 2 > ROUGHNESS * noise:
+                richer = with_proposals(self.terms, self.features, train, target)
+                return StepwiseRidge(self.features, richer)(train)(target, rows)
+        return fitted[rows]
 
     def solver(self, weights: np.ndarray, gram: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         # The constant and the controls' straight lines are never shrunk, so they are partialled out once.
@@ -116,7 +141,7 @@ class StepwiseRidge(LeastSquares):
                 count = np.maximum(self.members @ is_new, 1)
                 ratio = np.maximum(self.members @ ((score / noise) ** 2 * variance) / count, 1)
                 evidence = count * (ratio - 1 - np.log(ratio)) - self.hurdle
-                best = evidence.argmax()
+                best = (evidence * self.favour).argmax()
                 if evidence[best] <= 0:
                     break
                 prior += self.members[best] * (ratio[best] - 1) * variance

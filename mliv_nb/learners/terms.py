@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
+from functools import reduce
+from itertools import combinations, product
+from operator import getitem
 from math import comb
 
 import numpy as np
@@ -12,7 +14,6 @@ from scipy import sparse
 from mliv_nb.learners.features import ALL, Features, Rows
 
 WAVES = 16  # the most half-waves along one column
-PAIR_WAVES = 4  # and along each side of a pair
 FEWEST_ROWS = 10  # a product of dummies must mark this many rows
 
 
@@ -25,6 +26,15 @@ class Terms:
     #: Each group of terms that may enter the fit together, with the number of rivals of its kind.
     groups: list[tuple[Sequence[int], int]] = field(default_factory=list)
 
+    def offer(
+        self, terms: Sequence[np.ndarray] | np.ndarray, subsets: Sequence[Sequence[int]], rivals: int
+    ) -> None:
+        """Add dense terms, and the groups of them that may enter."""
+        first = len(self.dense)
+        self.groups = [([i + len(terms) * (i >= first) for i in group], r) for group, r in self.groups]
+        self.groups += [([first + i for i in subset], rivals) for subset in subsets if len(subset)]
+        self.dense = np.vstack([self.dense, *terms])
+
     def times(self, values: np.ndarray) -> np.ndarray:
         """Each term's inner product with ``values``."""
         products = self.dense @ values
@@ -32,8 +42,7 @@ class Terms:
 
     def combine(self, coefficients: np.ndarray, rows: Rows = ALL) -> np.ndarray:
         """The sum of the terms, each times its coefficient."""
-        used = np.flatnonzero(coefficients[: len(self.dense)])
-        total = coefficients[used] @ self.dense[used]
+        total = coefficients[: len(self.dense)] @ self.dense
         if self.dummies.nnz:
             total += coefficients[len(self.dense) :] @ self.dummies
         return total[rows]
@@ -42,12 +51,13 @@ class Terms:
         """Weighted cross-products of the terms over the numbered rows, a few thousand rows at a time."""
         split = len(self.dense)
         gram = np.zeros((split + self.dummies.shape[0],) * 2)
-        step = 50_000 if self.dummies.nnz else 2_000
+        step = 50_000 if self.dummies.nnz else 1_000
         for start in range(0, len(rows), step):
             chunk = rows[start : start + step]
             root = np.sqrt(weights[chunk])
-            dense = self.dense.take(chunk, axis=1)
-            dense *= root
+            unbroken = chunk[-1] - chunk[0] + 1 == len(chunk)
+            dense = self.dense[:, chunk[0] : chunk[-1] + 1] if unbroken else self.dense.take(chunk, axis=1)
+            dense = dense if (root == 1).all() else dense * root
             gram[:split, :split] += dense @ dense.T
             if self.dummies.nnz:
                 dummies = self.dummies[:, chunk]
@@ -72,7 +82,10 @@ def flexible(features: Features) -> Terms:
     """Straight lines, then as many kinds of curve and interaction as fit the room, simplest first."""
     x, dummies = features.numeric, features.dummies
     p, n = x.shape
-    room = int(np.clip(5e7 / n, 150, 1500))
+    only_controls = (
+        features.is_control.all()
+    )  # their curves must be right, where instruments' need only be good
+    room = int(np.clip((5e7 if only_controls else 1e7) / n, 150 if only_controls else 110, 1500))
     dense: list[np.ndarray] = [np.ones(n), *x]
     groups: list[tuple[Sequence[int], int]] = []
 
@@ -90,24 +103,27 @@ def flexible(features: Features) -> Terms:
     if len(dense) + len(pairs) <= room:
         groups.extend([(range(len(dense), len(dense) + len(pairs)), 1)] if pairs else [])
         offer_singly([x[i] * x[j] for i, j in pairs])
-    waves = [_waves(column, int(np.clip((room - len(dense)) // p - 2, 2, WAVES))) for column in x]
-    for wave in waves:
+    ripples = [waves(column, int(np.clip((room - len(dense)) // p - 2, 2, WAVES))) for column in x]
+    for wave in ripples:
         cuts = {min(cut, len(wave)) for cut in (2, 4, 8, 12, WAVES)}
         offer(list(wave), [range(cut) for cut in sorted(cuts)], p)
     offer_singly([*(squares * x), *map(_logarithm, x)])
     if p <= 12:
         offer_singly([x[i] * x[j] * x[k] for i, j, k in combinations(range(p), 3)])
         offer_singly([squares[i] * x[j] for i in range(p) for j in range(p) if i != j])
-    side = min(PAIR_WAVES, int(np.sqrt(max(min(room, 400) - len(dense), 0) / max(comb(p, 2), 1))))
-    for i, j in pairs if side else []:
-        orders = [(a, b) for a in range(len(waves[i][:side])) for b in range(len(waves[j][:side]))]
-        subsets = [[k for k, order in enumerate(orders) if max(order) < cut] for cut in {1, 2, side}]
-        offer([waves[i][a] * waves[j][b] for a, b in orders], subsets, len(pairs))
+    for ways, most in [(2, 4), (3, 3 * only_controls)]:  # products of waves in two or three columns
+        spare = max(min(room, 400) - len(dense), 0) / max(comb(p, ways), 1)
+        side = min(most, int(spare ** (1 / ways)))
+        for chosen in combinations(ripples, ways) if side else []:
+            orders = list(product(*(range(len(wave[:side])) for wave in chosen)))
+            subsets = [[k for k, order in enumerate(orders) if max(order) < cut] for cut in {1, 2, side}]
+            terms = [reduce(np.multiply, map(getitem, chosen, order)) for order in orders]
+            offer(terms, subsets, comb(p, ways))
     if not dummies.nnz:
         return Terms(np.array(dense), dummies, groups)
 
     kinds = [_crossed(dummies) if dummies.shape[0] <= 250 else []]
-    for curves in (x, squares, *([wave[k] for wave in waves if len(wave) > k] for k in range(4))):
+    for curves in (x, squares, *([wave[k] for wave in ripples if len(wave) > k] for k in range(4))):
         kinds.append(_scaled(dummies, curves) if dummies.shape[0] * len(curves) <= 500 else [])
     parts, count = [dummies], len(dense) + dummies.shape[0]
     for kind in kinds:
@@ -121,7 +137,7 @@ def flexible(features: Features) -> Terms:
     return Terms(np.array(dense), sparse.vstack(parts, format="csr"), groups)
 
 
-def _waves(x: np.ndarray, most: int) -> np.ndarray:
+def waves(x: np.ndarray, most: int) -> np.ndarray:
     """Cosines of rising frequency along a column: bounded, so that an outlier cannot throw a prediction."""
     ordered = np.sort(x)
     steps = np.arange(WAVES + 1) * (len(x) - 1) // WAVES

@@ -207,13 +207,19 @@ def unequal_effects(n: int = 5000, bend: float = 0.8, spread: float = 4.0, seed:
     d = (p > v).astype(float)
     y = d * (1 + spread * (0.5 - v)) - 0.3 * hidden + 0.4 * rng.standard_normal(n)
     grid = bent_propensity(np.linspace(-1, 1, 20_001), bend)
-    truth = np.cov(grid, grid + spread * grid * (1 - grid) / 2)[0, 1] / grid.var(ddof=1)  # slope of E[y|z] on p
+    truth = np.cov(grid, grid + spread * grid * (1 - grid) / 2)[0, 1] / grid.var(
+        ddof=1
+    )  # slope of E[y|z] on p
     return _sample(y, d, {"z": z}, {}, truth=truth, propensity=p)
 
 
 def bent_propensity(z: np.ndarray, bend: float) -> np.ndarray:
     """The chance of treatment in :func:`unequal_effects`, for ``z`` from -1 to 1."""
-    return 0.5 + 0.3 * z + bend * (0.75 * np.maximum(-z - 0.5, 0) / 0.5 - 0.25 * np.maximum(z, 0) - 0.15 * (1 - np.abs(z)))
+    return (
+        0.5
+        + 0.3 * z
+        + bend * (0.75 * np.maximum(-z - 0.5, 0) / 0.5 - 0.25 * np.maximum(z, 0) - 0.15 * (1 - np.abs(z)))
+    )
 
 
 def curved_response(n: int = 5000, bend: float = 0.3, skew: float = 1.0, seed: int = 0) -> Sample:

@@ -1,0 +1,187 @@
+"""Coverage and precision of MLSS: ``python -m benchmarks.learned_coverage [TABLE ...]``. It resumes if stopped."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+import mliv_nb as ml
+from benchmarks.common import FIRST_SEED, STORE, save
+from mliv_nb.simulate.base import Sample
+from mliv_nb.simulate.learned import CURVES, curved_controls, judge_panels, many_judges, xor
+from mliv_nb.simulate.linear import linear_iv
+
+DRAWS = 1000
+Simulator = Callable[..., Sample]
+
+
+def wald(fit: Any, sample: Sample) -> dict[str, float]:
+    term = sample.truth.index[0]
+    low, high = fit.conf_int(method="wald").loc[term]
+    return {"wald": low <= sample.truth[term] <= high, "wald_width": high - low, "weak": fit.weak}
+
+
+def wald_and_forward(fit: Any, sample: Sample) -> dict[str, float]:
+    accepted = fit.anderson_rubin()
+    width = min(accepted.hull[1] - accepted.hull[0], sys.float_info.max)
+    return wald(fit, sample) | {"forward": sample.truth.iloc[0] in accepted, "forward_width": width}
+
+
+def run(
+    simulator: Simulator,
+    n: int,
+    estimator: Callable = ml.mlss,
+    draws: int = DRAWS,
+    measure: Callable = wald,
+    **options: Any,
+) -> pd.DataFrame:
+    study = ml.monte_carlo(
+        simulator,
+        {"fit": partial(estimator, **options)},
+        n=n,
+        draws=draws,
+        seed=FIRST_SEED,
+        n_jobs=1,
+        store=STORE / "learned",
+        progress=False,
+        measure=measure,
+    )
+    if len(study.failures):
+        raise RuntimeError(study.failures.to_string())
+    return study.draws[study.draws["term"] == study.draws["term"].iloc[0]]
+
+
+def percent(values: pd.Series) -> str:
+    return f"{values.mean():.1%}"
+
+
+def coverage(design: str, draws: pd.DataFrame) -> dict[str, object]:
+    return {
+        "Design": design,
+        "conf_int() covers": percent(draws["covered"]),
+        "Wald covers": percent(draws["wald"]),
+        "Called weak": percent(draws["weak"]),
+        "Median bias": round((draws["estimate"] - draws["truth"]).median(), 3),
+        "Draws": len(draws),
+    }
+
+
+def on_xor() -> list[dict[str, object]]:
+    rows = []
+    for controls in ("none", "linear", "flexible"):
+        for n in (500, 1000, 3000):
+            options = {"controls": "linear"} if controls == "linear" else {}
+            draws = run(partial(xor, controls=controls != "none"), n, measure=wald_and_forward, **options)
+            rows.append(
+                {
+                    "Controls": controls,
+                    "Rows": n,
+                    "Wald covers": percent(draws["wald"]),
+                    "Forward covers": percent(draws["forward"]),
+                    "conf_int() covers": percent(draws["covered"]),
+                    "Called weak": percent(draws["weak"]),
+                    "Forward / Wald width": round((draws["forward_width"] / draws["wald_width"]).median(), 2),
+                }
+            )
+    return rows
+
+
+def useless() -> list[dict[str, object]]:
+    nothing = partial(linear_iv, strength=0.0, confounding=0.95, instruments=3)
+    return [
+        coverage("Independent rows", run(nothing, 1000)),
+        coverage("50 clusters", run(partial(nothing, clusters=50), 1000)),
+        coverage("3 repeats", run(nothing, 1000, repeats=3)),
+    ]
+
+
+def curved() -> list[dict[str, object]]:
+    rows = []
+    for shape in ("quadratic", "product"):
+        for kind, strength in [("strong", 0.7), ("useless", 0.0)]:
+            simulator = partial(curved_controls, shape=shape, strength=strength)
+            rows.append(coverage(f"{shape}, {kind}", run(simulator, 1000)))
+    simulator = partial(curved_controls, strength=0.7)
+    return [
+        *rows,
+        coverage("quadratic, strong, controls='linear'", run(simulator, 1000, draws=200, controls="linear")),
+    ]
+
+
+def oracle(formula: str, data: pd.DataFrame) -> ml.Fit:
+    return ml.tsls("y ~ [d ~ propensity]", data)
+
+
+def precision() -> list[dict[str, object]]:
+    plain, line = partial(xor, controls=False), partial(linear_iv, strength=1 / 3, instruments=3)
+    studies = {
+        "xor, 3,000 rows": {
+            "Oracle": run(plain, 3000, oracle),
+            "MLSS": run(plain, 3000, measure=wald_and_forward),
+            "MLSS, efficient": run(plain, 3000, efficient=True),
+        },
+        "Linear, R2 = 0.1, 1,000 rows": {"TSLS": run(line, 1000, ml.tsls), "MLSS": run(line, 1000)},
+    }
+    return [
+        {
+            "Design": design,
+            "Estimator": name,
+            "Median standard error": round(draws["std_error"].median(), 4),
+            "Relative to the first": round(
+                draws["std_error"].median() / next(iter(fits.values()))["std_error"].median(), 3
+            ),
+            "Spread of estimates": round(draws["estimate"].std(), 4),
+            "conf_int() covers": percent(draws["covered"]),
+        }
+        for design, fits in studies.items()
+        for name, draws in fits.items()
+    ]
+
+
+def switch() -> list[dict[str, object]]:
+    """Strengths at which ``conf_int()`` is Wald in some samples and Anderson-Rubin in others."""
+    line = partial(linear_iv, confounding=0.95, instruments=3)
+    return [
+        coverage("3 instruments, F near 23", run(partial(line, strength=0.16), 1000, draws=500)),
+        coverage("The same, 50 clusters", run(partial(line, strength=0.5, clusters=50), 1000, draws=500)),
+        coverage("100 judges, 1,000 cases", run(partial(many_judges, strength=0.42), 1000, draws=500)),
+    ]
+
+
+def entangled(n: int, shape: str, seed: int) -> Sample:
+    """The hardest case: the instrument follows the same irregular curve in the controls as the outcome does."""
+    sample = curved_controls(n, correlation=0.0, shape=shape, seed=seed)
+    data, curve = sample.data, CURVES[shape][1](sample.data.filter(regex="^w").to_numpy().T)
+    z = data["z0"] + 0.7 * curve
+    return replace(sample, data=data.assign(z0=z, d=data["d"] + 0.7 * z, y=data["y"] + 0.7 * z))
+
+
+def harder() -> list[dict[str, object]]:
+    grouped = partial(curved_controls, groups=20)
+    rows = [
+        coverage("Judge panels, 300 clusters", run(judge_panels, 3000, draws=300)),
+        coverage(
+            "Judge panels, useless, 50 clusters",
+            run(partial(judge_panels, strength=0.0, panels=50), 1000, draws=300),
+        ),
+        coverage("20 dummies times a curve, strong", run(partial(grouped, strength=0.7), 1000, draws=300)),
+        coverage("20 dummies times a curve, useless", run(grouped, 1000, draws=300)),
+        coverage("waves, useless", run(partial(curved_controls, shape="waves"), 1000, draws=200)),
+    ]
+    return rows + [
+        coverage(f"{shape}, in the instrument too", run(partial(entangled, shape=shape), 1000, draws=200))
+        for shape in ("steps", "ridge")
+    ]
+
+
+TABLES = {
+    table.__name__.removeprefix("on_"): table
+    for table in (useless, curved, precision, on_xor, switch, harder)
+}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or TABLES:
+        save(f"learned_{name}", pd.DataFrame(TABLES[name]()), seeds=f"from {FIRST_SEED:,}")
