@@ -14,7 +14,8 @@ from threadpoolctl import ThreadpoolController
 from mliv_nb.errors import InputError
 from mliv_nb.progress import Tracker
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _this_thread = threading.local()
 _lock, _blas_limit = threading.Lock(), ExitStack()

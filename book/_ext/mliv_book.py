@@ -26,7 +26,8 @@ class Results(SphinxDirective):
         )
         seeds = f"; seeds {escape(saved['seeds'])}" if saved["seeds"] else ""
         html = (
-            f'<div class="results"><table class="table"><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table></div>'
+            f'<div class="results"><table class="table"><thead><tr>{header}</tr></thead>'
+            f"<tbody>{body}</tbody></table></div>"
             f'<p class="provenance">Saved from <code>{escape(saved["command"])}</code> at commit {saved["commit"]}'
             f"{seeds}; {escape(saved['hardware'])}.</p>"
         )

@@ -1,13 +1,14 @@
 """Decide what one column holds: numbers, or categories."""
 
 import re
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from mliv_nb.errors import InputError, listing
 
-Column = np.ndarray | pd.Categorical
+Column: TypeAlias = np.ndarray | pd.Categorical
 
 _BLANK = {"", ".", "n/a", "#n/a"}
 # Beside numbers or yes/no these mean "missing". Among words they may be real: NA is Namibia.
@@ -22,7 +23,10 @@ def read_column(values: pd.Series, name: str, notes: list[str], labels: bool = F
         # Long identifiers would merge if they were rounded to floats.
         return pd.Categorical(values) if labels else values.to_numpy(dtype=float, na_value=np.nan)
     if isinstance(values.dtype, pd.CategoricalDtype):
-        return _no_before_yes(values.array.remove_unused_categories())
+        numeric = pd.to_numeric(values.cat.categories.astype(str), errors="coerce").notna()
+        # Mostly numbers with a stray word is a numeric column that was spoilt, whatever its type says.
+        if labels or numeric.all() or numeric.sum() <= len(numeric) / 2:
+            return _no_before_yes(values.array.remove_unused_categories())
     if values.dtype.kind in "mMc" and not labels:
         raise InputError(f"Column {name!r} holds {values.dtype} values. Convert it to numbers, or use C().")
     try:

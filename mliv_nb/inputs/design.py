@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mliv_nb.errors import InputError
-from mliv_nb.inputs.block import Block, require_room
+from mliv_nb.inputs.block import INTERCEPT, Block, require_room
 from mliv_nb.inputs.columns import Column, is_missing, read_column
 from mliv_nb.inputs.encoding import Encoder
 from mliv_nb.inputs.formula import Roles, Specification, Term, require_column, specify, term_label
@@ -91,7 +91,8 @@ def build_design(
     roles = specification.by_role()
     refuse_shared_columns(roles)
 
-    notes: list[str] = list(frame.attrs.get("notes", []))  # what read_table skipped or decided
+    from_reading = frame.attrs.get("notes")  # what read_table skipped or decided
+    notes = list(from_reading) if isinstance(from_reading, list) else []
     used = _sources([term for terms in roles.values() for term in terms])
     require_room(len(frame), len(used))
     columns = _read(frame, used, _label_columns(list(roles.values())), notes)
@@ -111,6 +112,8 @@ def build_design(
         columns[name] = _label_as_number(name, columns[name], specification, notes)
     for name, column in columns.items():
         _refuse_infinite(name, column)
+    if INTERCEPT in columns and len(pd.unique(columns[INTERCEPT])) > 1:
+        raise InputError(f"The name {INTERCEPT!r} is kept for the constant. Rename that column.")
 
     encoders = {role: Encoder(terms, intercept=False) for role, terms in roles.items()}
     encoders["control"] = Encoder(specification.controls, specification.intercept, specification.intercept)

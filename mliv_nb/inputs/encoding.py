@@ -38,7 +38,7 @@ class Encoder:
     def __call__(self, columns: Mapping[str, Column], n: int) -> Block:
         names, terms, is_dummy = ([INTERCEPT], [INTERCEPT], [False]) if self.intercept else ([], [], [])
         numeric, dummies = [np.ones(n)] if self.intercept else [], []
-        present = {frozenset(term) for term in self.terms} | ({frozenset()} if self.spans_constant else set())
+        present = {frozenset(term) for term in self.terms + ([()] if self.spans_constant else [])}
         for term in self.terms:
             # A factor gives up its first level when the rest of its term is in the model already.
             reduced = [frozenset(term) - {factor} in present for factor in term]

@@ -199,7 +199,8 @@ def _terms(text: str, names: Sequence[str]) -> tuple[list[Term], bool]:
     def factor(code: str) -> Factor:
         found = {match[0]: names[int(match[1])] for match in _PLACEHOLDER.finditer(code)}
         if not found:
-            raise InputError(f"The term {code!r} uses no column. For arithmetic write I(2 * w).")
+            remedy = f"Write `{code}` in backticks." if code in names else "For arithmetic write I(2 * w)."
+            raise InputError(f"The term {code!r} was not read as a column. {remedy}")
         if re.fullmatch(r"_c\d+_|C\(_c\d+_\)", code):
             return Factor(restore(code), tuple(found.values()), categorical=code.startswith("C"))
         return Factor(restore(code), tuple(found.values()), code=code, keys=tuple(found))

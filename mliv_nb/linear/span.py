@@ -41,7 +41,7 @@ class Mix:
         return cls([(values, np.eye(values.shape[1]))])
 
     def rows(self, chosen: slice | np.ndarray = slice(None)) -> np.ndarray:
-        return sum(columns[chosen] @ weights for columns, weights in self.parts)
+        return np.asarray(sum(columns[chosen] @ weights for columns, weights in self.parts))
 
     def row_norms(self) -> np.ndarray:
         """Squared lengths of the rows: the leverages, if this is an orthonormal basis."""

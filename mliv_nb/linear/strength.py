@@ -29,7 +29,11 @@ def first_stage(system: LinearSystem) -> pd.DataFrame:
     coefficients, residuals = span.coordinates(system.d), system.first_stage_residuals
 
     def variance(convention: Errors, v: np.ndarray) -> np.ndarray:
-        return convention.meat(basis, v) * convention.correction(system.n, system.free_controls + k)
+        found = convention.meat(basis, v) * convention.correction(system.n, system.free_controls + k)
+        if convention.groups and 2 * k > convention.groups:
+            # So many instruments can fit each cluster's mean, which leaves no variance and looks like strength.
+            return max(found, variance(Errors(), v), key=np.trace)
+        return found
 
     rows = []
     for j in range(m):

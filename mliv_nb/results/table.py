@@ -44,7 +44,7 @@ def spreadsheet_text(text: str) -> str:
 
 def latex_text(text: str) -> str:
     def character(mark: str) -> str:
-        base, *accents = unicodedata.normalize("NFD", mark)
+        base, *accents = list(unicodedata.normalize("NFD", mark))
         if mark.isascii():
             return _LATEX.get(mark, mark if mark.isprintable() else " ")
         if mark in "ßæÆøØœŒłŁ€£°±×²³’–" or (

@@ -210,6 +210,13 @@ def test_spoilt_numbers_are_shown_and_never_become_dummies(survey, odd):
     assert odd in str(refusal.value)
 
 
+def test_a_category_type_does_not_hide_spoilt_numbers(survey):
+    column = survey.firm.astype(object).mask(survey.index == 9, "refused").astype("category")
+    with pytest.raises(ml.InputError, match="looks numeric but holds 'refused'"):
+        ml.tsls(FORMULA, survey.assign(w1=column))
+    assert len(ml.tsls(FORMULA, survey.assign(w1=pd.qcut(survey.w1, 4))).params) == 5
+
+
 def test_polars_and_numbered_columns(survey):
     expected = everything(ml.tsls(FORMULA, survey))
     assert_allclose(everything(ml.tsls(FORMULA, polars.from_pandas(survey))), expected)

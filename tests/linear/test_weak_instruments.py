@@ -85,6 +85,12 @@ def test_as_many_instruments_as_clusters():
     assert np.isinf(fit.conf_int().loc["d"]).all() and "more clusters" in repr(fit)
 
 
+def test_judge_dummies_clustered_by_judge_do_not_look_strong():
+    data = ml.simulate.linear_iv(strength=0.0).data.assign(judge=np.arange(1000) % 40)
+    fit = ml.tsls("y ~ w + [d ~ C(judge)]", data, cluster="judge")
+    assert fit.weak and 0.5 < fit.first_stage.at["d", "effective_f"] < 2
+
+
 def test_the_quick_draws_behave_like_real_fits():
     settings = {"strength": 0.25, "confounding": 0.9, "instruments": 10}
     quick = ml.simulate.linear_iv_draws(300, draws=4000, **settings)

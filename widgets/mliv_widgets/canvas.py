@@ -37,7 +37,7 @@ class Canvas:
 
     def encode(self, kind: str = "png") -> bytes:
         self._renderer.draw()
-        picture = Image.frombuffer("RGBA", self._renderer.get_width_height(), self._renderer.buffer_rgba())  # type: ignore[arg-type]
+        picture = Image.frombuffer("RGBA", self._renderer.get_width_height(), self._renderer.buffer_rgba())
         options = {"compress_level": 1} if kind == "png" else {"quality": 85, "method": 2}
         picture.convert("RGB").save(buffer := BytesIO(), kind, **options)
         return buffer.getvalue()
