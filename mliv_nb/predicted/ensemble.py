@@ -9,13 +9,14 @@ from mliv_nb.inputs.formula import Roles
 from mliv_nb.parallel import one_thread
 from mliv_nb.predicted.estimate import Estimate, delta
 from mliv_nb.predicted.forest import TEST_SHARE, Forest
-from mliv_nb.predicted.lasso import blocks
+from mliv_nb.predicted.lasso import Lassos, blocks
 from mliv_nb.predicted.problem import Problem
 from mliv_nb.predicted.result import PredictedFit
 from mliv_nb.predicted.selection import Trees
 from mliv_nb.progress import Progress, Tracker
 
-STRONG_F = 10
+STRONG_F, USABLE_F = 10, 4  # for the typical tree, and for any tree that is averaged
+FEWEST_TEST_ROWS, FEWEST_OF_A_CLASS = 50, 20  # with fewer, the F itself cannot be trusted
 
 
 def ensemble_iv(
@@ -26,23 +27,21 @@ def ensemble_iv(
     cluster: str | None = None,
     seed: int = 0,
     *,
-    instruments: int = 3,
     split: str | None = None,
     features_per_split: int | None = None,
     progress: Progress = True,
 ) -> PredictedFit:
-    """EnsembleIV: the average over trees of TSLS, with the other trees cleaned of each tree's error.
+    """EnsembleIV: the average over trees of IV, with the other trees cleaned of each tree's error.
 
-    For tree ``i`` with error ``e_i``, tree ``j`` is replaced by ``x_j - x_i Cov(x_j, e_i) / Cov(x_i, e_i)``, with
-    covariances from the test rows. The interval includes their sampling error. The assumptions are those of
-    :func:`~mliv_nb.forest_iv`.
+    For tree ``i`` with error ``e_i``, tree ``j`` becomes ``x_j - x_i Cov(x_j, e_i) / Cov(x_i, e_i)``,
+    with covariances from the test rows. A lasso picks and weights the strong trees. The interval includes
+    the covariances' sampling error; where that swamps the instruments, the fit is labelled-only OLS.
+    The assumptions are those of :func:`~mliv_nb.forest_iv`.
 
     Parameters
     ----------
     formula, data, trees, test_share, cluster, seed, split, features_per_split, progress
         As in :func:`~mliv_nb.forest_iv`, with one number of trees.
-    instruments
-        How many of the strongest other trees instrument each tree.
 
     Examples
     --------
@@ -54,16 +53,27 @@ def ensemble_iv(
     whole_number("seed", seed, 0)
     problem, rng = Problem(formula, data, cluster), np.random.default_rng(seed)
     forest = Forest.of(problem, data, trees, test_share, split, features_per_split, rng)
-    whole_number("instruments", instruments, 1, forest.size - 1)
     if reason := problem.obstacle():
         return problem.fall_back(reason)
+    rare = problem.levels is not None and forest.x[forest.test].sum() < FEWEST_OF_A_CLASS
+    if rare or len(forest.test) < FEWEST_TEST_ROWS:
+        return problem.fall_back(
+            f"Cleaning the instruments takes {FEWEST_TEST_ROWS} test rows, and {FEWEST_OF_A_CLASS} in each "
+            "class of a binary covariate. There are fewer"
+        )
     with Tracker(progress, forest.size, "Growing trees") as tracker, one_thread():
         grown = forest.with_data(forest.predict(rng, tracker.advance))
-        own, weights = _first_stages(grown, instruments)
-        problem.checks |= {"trees": forest.size, "trees kept": len(own)}
-        if 2 * len(own) < forest.size:
-            return problem.fall_back("Most trees have no strong instrument once it is cleaned of their error")
-        slope = _average_slope(problem, forest, grown, own, weights)
+        own, weights, cleaning = _instruments(grown)
+        strength = 1 / (problem.errors.take(forest.test).totals(cleaning, np.ones(len(cleaning))) ** 2).sum(
+            axis=0
+        )
+        typical = float(np.median(np.pad(strength, (0, forest.size - len(own)))))
+        problem.checks |= {"trees": forest.size, "median F": typical}
+        if typical < STRONG_F:
+            return problem.fall_back("Once cleaned, the instruments are too weak for so few test rows")
+        keep = strength > USABLE_F
+        wider = 1 / (1 - 1.96**2 / typical)  # Fieller's factor for a ratio whose denominator is uncertain
+        slope = _average_slope(problem, forest, grown, own[keep], weights[keep], cleaning[:, keep] * wider)
     x_on_w = problem.regress(problem.x, labelled=True)
     return problem.report(
         "EnsembleIV",
@@ -73,54 +83,38 @@ def ensemble_iv(
     )
 
 
-def _net(trees: Trees, predictions: np.ndarray, w: np.ndarray) -> np.ndarray:
-    """Predictions less what the controls explain of them."""
-    return predictions - w @ trees.on_controls[:, :-1]
+def _instruments(trees: Trees) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The trees that have an instrument; it, as weights on the trees; and each test row's pull on it.
 
-
-def _test_rows(trees: Trees) -> tuple[np.ndarray, np.ndarray]:
-    """The trees net of the controls, and their errors, both centred."""
-    net, errors = (
-        _net(trees, trees.test, trees.labelled[-len(trees.test) :, 2:]),
-        trees.test - trees.test_x[:, None],
+    Weights are scaled so that ``z'x = 1`` on unlabelled rows. They are fitted before the cleaning:
+    afterwards, the luck of the test rows would decide which trees look strong.
+    """
+    gram, size = trees.partialled[:-1, :-1], trees.test.shape[1]
+    weights = trees.first_stage(
+        Lassos(len(trees.y), gram, gram, gram.diagonal()).select(~np.eye(size, dtype=bool))
     )
-    return net - net.mean(axis=0), errors - errors.mean(axis=0)
-
-
-def _first_stages(trees: Trees, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The trees with a strong first stage, and that fit as weights on the trees, scaled so that ``z'x = 1``."""
-    gram, (net, errors) = trees.partialled[:-1, :-1], _test_rows(trees)
-    with_error, sizes = errors.T @ net, np.sqrt(np.maximum(gram.diagonal(), 1e-300))
-    weights = np.zeros_like(gram)
-    for i in np.flatnonzero((with_error.diagonal() != 0) & (gram.diagonal() > 1e-9)):
-        # Strength is ranked before cleaning. After it, the luck of the test rows would pick the winners.
-        others = [j for j in np.argsort(-gram[i] / sizes, kind="stable") if j != i][:count]
-        cleaned = np.eye(len(gram))[others]
-        cleaned[:, i] = -with_error[i, others] / with_error[i, i]
-        fit = np.linalg.lstsq(cleaned @ gram @ cleaned.T, cleaned @ gram[i], rcond=1e-10)[0] @ cleaned
-        explained = fit @ gram[i]
-        if explained * len(trees.y) > STRONG_F * count * max(gram[i, i] - explained, 1e-9):
-            weights[i] = fit / explained
-    own = np.flatnonzero(weights.any(axis=1))
-    return own, weights[own]
+    net = trees.test - trees.labelled[-len(trees.test) :, 2:] @ trees.on_controls[:, :-1]
+    errors = trees.test - trees.test_x[:, None]
+    net, errors = net - net.mean(axis=0), errors - errors.mean(axis=0)
+    with_error = errors.T @ net
+    weights = weights * with_error.diagonal()[:, None] - np.diag((weights * with_error).sum(axis=1))
+    moved = (weights * gram).sum(axis=1)
+    own = np.flatnonzero(moved)
+    weights = weights[own] / moved[own, None]
+    return own, weights, net @ weights.T * errors[:, own] * len(trees.y) / len(net)
 
 
 def _average_slope(
-    problem: Problem, forest: Forest, trees: Trees, own: np.ndarray, weights: np.ndarray
+    problem: Problem, forest: Forest, trees: Trees, own: np.ndarray, weights: np.ndarray, cleaning: np.ndarray
 ) -> Estimate:
-    """The mean TSLS slope. Its error comes from the unlabelled rows, and from the test rows' covariances."""
+    """The mean IV slope. Its error comes from the unlabelled rows, and from the test rows' covariances."""
     slopes, size = weights @ trees.partialled[:-1, -1], forest.size
     scores = []
     for block in blocks(trees.unlabelled, trees.y[:, None], trees.w):
         net = block[:, : size + 1] - block[:, size + 1 :] @ trees.on_controls
-        scores.append(
-            (net[:, :-1] @ weights.T * (net[:, -1:] - slopes * net[:, own])).mean(axis=1, keepdims=True)
-        )
-    net, errors = _test_rows(trees)
-    cleaning = (
-        (net @ weights.T * errors[:, own] * slopes).mean(axis=1, keepdims=True) * len(trees.y) / len(net)
-    )
-    value = slopes.mean(keepdims=True)
+        residuals = net[:, -1:] - slopes * net[:, own]
+        scores.append((net[:, :-1] @ weights.T * residuals).mean(axis=1, keepdims=True))
+    value, on_test = slopes.mean(keepdims=True), (cleaning * slopes).mean(axis=1, keepdims=True)
     influence = problem.estimate(value, np.vstack(scores), forest.unlabelled, problem.k).influence
-    influence += problem.estimate(value, cleaning, forest.test, 2).influence
+    influence += problem.estimate(value, on_test, forest.test, 2).influence
     return Estimate(value / forest.coding[1], influence / forest.coding[1])

@@ -1,6 +1,6 @@
 """The random forest behind ForestIV and EnsembleIV: the split of the labelled rows, and each tree's predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +19,7 @@ from mliv_nb.predicted.selection import Trees
 TEST_SHARE = 0.2
 MOST_TREES = 500
 FEWEST_ROWS = 10
+_BLOCK_ROWS = 4096
 
 
 @dataclass(frozen=True)
@@ -92,31 +93,41 @@ class Forest:
         A tree sees a bootstrap sample and grows until its leaves are pure. With a 0/1 label, squared error
         picks the same splits as the Gini index, so one kind of tree serves both.
         """
-        import sklearn.tree
-
         rows = np.concatenate([self.test, self.unlabelled])
         if self.per_split is None:
             return self.features[rows]
-        state = np.random.RandomState(rng.integers(2**32))
+        trees = list(self._grow(rng, tick))
         distinct, position = np.unique(rows, return_inverse=True)
-        wanted, target = (
-            self.features[distinct],
-            self.x.astype(np.float32).astype(float),
-        )  # no ties by rounding
-        binary = np.isin(target[self.train], (0, 1)).all()
-        predictions = np.empty((self.size, len(rows)), dtype=np.float32)
-        for number in range(self.size):
-            sample, counts = np.unique(rng.choice(self.train, len(self.train)), return_counts=True)
-            tree = sklearn.tree.DecisionTreeRegressor(max_features=self.per_split, random_state=state)
-            with sklearn.config_context(skip_parameter_validation=True):
-                tree.fit(self.features[sample], target[sample], counts.astype(float), check_input=False)
-            leaves, values = tree.tree_.apply(wanted), tree.tree_.value[:, 0, 0]
-            predictions[number] = (values > 0.5 if binary else values).astype(np.float32)[leaves][position]
-            if number < 3:  # like rows side by side take the same branches, which is a third faster
-                order = np.argsort(leaves, kind="stable")
-                wanted, position = wanted[order], np.argsort(order)[position]
+        # Like rows take the same branches, so prediction is much faster with them side by side, in blocks.
+        wanted = self.features[distinct]
+        order = np.lexsort([tree.apply(wanted) for tree, _ in trees[:3]])
+        found = np.empty((self.size, len(distinct)), dtype=np.float32)
+        for start in range(0, len(order), _BLOCK_ROWS):
+            block = wanted[order[start : start + _BLOCK_ROWS]]
+            for row, (tree, values) in zip(found, trees, strict=True):
+                row[start : start + _BLOCK_ROWS] = values[tree.apply(block)]
             tick()
-        return predictions.T
+        return found.take(np.argsort(order)[position], axis=1).T
+
+    def _grow(self, rng: np.random.Generator, tick: Callable[[], None]) -> Iterator[tuple[Any, np.ndarray]]:
+        """Each tree, with its leaves' predictions."""
+        import sklearn.tree
+
+        state = np.random.RandomState(rng.integers(2**32))
+        known, position = np.unique(self.train, return_inverse=True)
+        features, target = (
+            self.features[known],
+            self.x[known].astype(np.float32).astype(float),
+        )  # no ties by rounding
+        binary = np.isin(target, (0, 1)).all()
+        model = sklearn.tree.DecisionTreeRegressor(max_features=self.per_split, random_state=state)
+        with sklearn.config_context(skip_parameter_validation=True):
+            for _ in range(self.size):
+                counts = np.bincount(rng.choice(position, len(position)), minlength=len(known))
+                tree = model.fit(features, target, counts.astype(float), check_input=False).tree_
+                values = tree.value[:, 0, 0]
+                yield tree, (values > 0.5 if binary else values).astype(np.float32)
+                tick()
 
     def with_data(self, predictions: np.ndarray) -> Trees:
         """Predictions from :meth:`predict`, beside the data of their rows."""
@@ -169,7 +180,7 @@ def _test_rows(
         test[labelled] = marks.isin(["test"])
     if clusters is not None:
         parts = [np.unique(clusters[rows]) for rows in (test, labelled & ~test)]
-        if np.intersect1d(*parts).size or min(map(len, parts)) < 2:
+        if np.isin(parts[0], parts[1]).any() or min(map(len, parts)) < 2:
             raise InputError(
                 f"Training and test rows each need two or more clusters of {problem.design.cluster_name!r}, and "
                 "may share none. Change split or test_share."

@@ -140,7 +140,7 @@ def forest_iv(
 def _tsls(problem: Problem, forest: Forest, search: Search, tree: int) -> np.ndarray:
     """One tree's fit on the unlabelled rows. Its instruments' first-stage fit stands for them all."""
     predictions, weights = search.trees.unlabelled, search.first_stage[tree]
-    instrument = sum(weights[j] * predictions[:, j] for j in np.flatnonzero(weights))
+    instrument = np.einsum("ij,j->i", predictions, weights)  # unlike @, it makes no double-precision copy
     regressor = forest.coding[0] + forest.coding[1] * predictions[:, tree].astype(float)
     system = LinearSystem(search.trees.y, regressor, instrument, problem.controls.take(forest.unlabelled))
     return np.asarray(system.solve().params)

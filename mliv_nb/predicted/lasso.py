@@ -13,14 +13,16 @@ from scipy.special import ndtri
 
 MAX_PASSES = 15
 MAX_ATTEMPTS = 8
-BLOCK_ROWS = 4096
+BLOCK_ROWS = 1024
 
 
 def blocks(*arrays: np.ndarray) -> Iterator[np.ndarray]:
     """The arrays side by side and centred, a few rows at a time, so that nothing large is copied."""
     means = np.concatenate([array.mean(axis=0, dtype=float) for array in arrays])
     for start in range(0, len(arrays[0]), BLOCK_ROWS):
-        yield np.hstack([array[start : start + BLOCK_ROWS] for array in arrays]) - means
+        block = np.concatenate([array[start : start + BLOCK_ROWS].T for array in arrays], dtype=float).T
+        block -= means
+        yield block
 
 
 def cross_products(*arrays: np.ndarray) -> np.ndarray:
@@ -64,33 +66,36 @@ class Lassos:
         allowed = allowed & (np.diag(self.gram) > 0) & (self.total > 0)[:, None]
         gamma = 0.1 / np.log(self.n)
         level = 2.2 * np.sqrt(self.n) * ndtri(1 - gamma / (2 * np.maximum(allowed.sum(axis=1), 1)))
-        strength = np.where(allowed, np.abs(self.cross) / self._norms, -1)
-        selected = allowed & (np.argsort(np.argsort(-strength, axis=1, kind="stable"), axis=1) < 5)
-        live = np.flatnonzero(allowed.any(axis=1))
+        live, selected = np.flatnonzero(allowed.any(axis=1)), np.zeros_like(allowed)
+        strength = np.where(allowed[live], np.abs(self.cross[live]) / self._norms, -1)
+        selected[live[:, None], np.argsort(-strength, axis=1, kind="stable")[:, :5]] = True
+        selected &= allowed
         for number in range(MAX_PASSES):
             if not live.size:
                 break
             ols = subset_ols(self.gram, self.cross[live], selected[live])
             penalty = level[live, None] * self._loadings(live, ols) / (2 if number == 0 else 1)
-            found = self.solve(live, np.where(allowed[live], penalty, np.inf), start=ols) != 0
+            found = (
+                self.solve(live, np.where(allowed[live], penalty, np.inf), ols, self.few or number > 1) != 0
+            )
             # The first pass halves the penalty, so its selection is never final unless empty.
             repeated = (found == selected[live]).all(axis=1) & (number > 0)
             selected[live] = found
             live = live[found.any(axis=1) & ~repeated]
         return selected
 
-    def solve(self, targets: np.ndarray, penalty: np.ndarray, start: np.ndarray) -> np.ndarray:
+    def solve(self, targets: np.ndarray, penalty: np.ndarray, start: np.ndarray, near: bool) -> np.ndarray:
         """Minimise ``|y - Xb|^2 + sum_j penalty_j |b_j|`` for each target.
 
         Given the coefficients' signs the solution is linear, and it shows which signs to change.
-        Where many must change, ADMM guesses them: trees are so alike that coordinate descent crawls.
+        Unless ``start`` is ``near``, ADMM guesses them first: trees are so alike that coordinate descent crawls.
         """
         cross, bound = self.cross[targets], penalty / 2
         solution = np.zeros_like(cross)
         live = np.flatnonzero((np.abs(cross) > bound).any(axis=1))  # zero is optimal for the others
         guess = state = start[live] * self._norms
         for attempt in range(MAX_ATTEMPTS):
-            if live.size and (attempt or not self.few):
+            if live.size and (attempt or not near):
                 guess, state = self._admm(cross[live], bound[live], state, steps=12 * (attempt + 1))
             signs = np.sign(guess)
             for _ in range(15):
@@ -135,10 +140,18 @@ class Lassos:
             left = self.total[targets] - (coefficients * self.cross[targets]).sum(axis=1)
             return np.sqrt(np.maximum(left, floor))[:, None] * self._norms / self.n
         sums = np.outer(floor, self._norms**2 / self.n)
-        for block in blocks(self.rows[0], self.rows[1][:, targets]):
-            x, y = block[:, : len(self.gram)], block[:, len(self.gram) :]
-            sums += ((y - x @ coefficients.T) ** 2).T @ x**2
+        for x, y, squares in self._one_block if self.n <= BLOCK_ROWS else self._blocks():
+            sums += (y[targets] - coefficients @ x) ** 2 @ squares
         return np.sqrt(sums / self.n)
+
+    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        for block in blocks(*self.rows or ()):
+            x, y = np.split(np.ascontiguousarray(block.T), [len(self.gram)])
+            yield x, y, x.T**2
+
+    @cached_property
+    def _one_block(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        return list(self._blocks())
 
     @cached_property
     def _norms(self) -> np.ndarray:

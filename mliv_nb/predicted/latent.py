@@ -13,6 +13,8 @@ from mliv_nb.progress import Progress
 
 STARTS = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles at which the prediction is first split
 SEARCH_ROWS = 4_000
+STRONG_F = 10
+_ONE_CLASS = "The prediction shows no sign of two hidden classes"
 
 
 def latent_iv(
@@ -52,11 +54,13 @@ def latent_iv(
     z /= scale[:, None]
     moments = _maximise(z)
     if moments is None:
-        return problem.fall_back("The prediction shows no sign of two hidden classes")
+        return problem.fall_back(_ONE_CLASS)
     # At the maximum, an EM step returns the moments that it was given. That equation gives their errors.
     response = jacobian(lambda m: _expected(m, z).mean(axis=1), [moments], 0)
     influence = (_expected(moments, z).T - moments) @ np.linalg.inv(np.eye(len(moments)) - response)
     mixture = problem.estimate(moments, influence / len(prediction), everywhere, problem.k + len(moments))
+    if delta(lambda m: _classes(m)[2][:1], mixture).t ** 2 < STRONG_F:  # the classes differ only in y
+        return problem.fall_back(_ONE_CLASS)
 
     def params(m: np.ndarray, y_on_w: np.ndarray, p_on_w: np.ndarray) -> np.ndarray:
         gap = _classes(m)[2] * scale

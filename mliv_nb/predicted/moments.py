@@ -87,7 +87,7 @@ class _Moments:
 
     def __init__(self, problem: Problem, prediction: np.ndarray, ready_made: bool) -> None:
         self.problem, self.binary = problem, problem.levels is not None
-        self.low, high = (0.0, 1.0) if problem.levels is None else problem.levels
+        self.low, high = map(float, (0, 1) if problem.levels is None else problem.levels)
         self.unit, x = high - self.low, problem.x
         if self.binary:
             p, x = problem.classes(prediction, ready_made), (x - self.low) / self.unit

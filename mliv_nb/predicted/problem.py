@@ -86,15 +86,14 @@ class Problem:
     def predict(self, learner: Any, seed: int, progress: Progress) -> np.ndarray:
         """Each row's prediction, from a model trained on the labelled rows of the other folds."""
         whole_number("seed", seed, 0)
-        features, clusters = self.design.instruments, self.design.clusters
-        with Tracker(progress, FOLDS, f"Predicting {self.name}") as tracker, one_thread():
+        features = self.design.instruments
+        parts = ["lightgbm", "linear"] if isinstance(learner, str) and learner == "auto" else [learner]
+        with Tracker(progress, FOLDS * len(parts), f"Predicting {self.name}") as tracker, one_thread():
             if learner is not None:
-                prepared = learners.prepare(learner, features.dense(), clusters=clusters, seed=seed)
-                folds = make_folds(len(self.y), FOLDS, clusters, np.random.default_rng(seed))
-                prediction = learners.cross_predict(prepared, self.x, folds, tracker.advance)
-                # A learner that finds nothing returns the other folds' mean, which would pass for signal.
-                means = np.bincount(folds, prediction) / np.bincount(folds)
-                prediction += prediction.mean() - means[folds]
+                prediction, *others = (self._cross_predict(part, seed, tracker) for part in parts)
+                for other in others:  # the blend that predicts the labels best
+                    step, miss = (other - prediction)[self.labelled], (self.x - prediction)[self.labelled]
+                    prediction += (other - prediction) * np.clip(step @ miss / (step @ step or 1), 0, 1)
             elif features.width == 1:
                 prediction = features.dense()[:, 0]
             else:
@@ -175,11 +174,21 @@ class Problem:
     def refuse_copies(self, columns: np.ndarray, names: Sequence[str]) -> None:
         x, known = self.x[self.labelled], columns[self.labelled]
         x, known = x - x.mean(), known - known.mean(axis=0)
-        for j in np.flatnonzero((x @ known) ** 2 > (1 - 1e-9) * (x @ x) * (known**2).sum(axis=0)):
+        for j in np.flatnonzero((x @ known) ** 2 > (1 - 1e-9) * (x @ x) * (known**2).sum(axis=0)).tolist():
             raise InputError(
                 f"{names[j]} matches {self.name!r} on every labelled row, so its error cannot be measured. "
                 "If the labels were pasted or leaked into it, take them out. Otherwise label more rows."
             )
+
+    def _cross_predict(self, learner: Any, seed: int, tracker: Tracker) -> np.ndarray:
+        clusters = self.design.clusters
+        prepared = learners.prepare(learner, self.design.instruments.dense(), clusters=clusters, seed=seed)
+        folds = make_folds(len(self.y), FOLDS, clusters, np.random.default_rng(seed))
+        prediction = learners.cross_predict(prepared, self.x, folds, tracker.advance)
+        # One wild extrapolation on an unlabelled row would swamp a regression on all rows.
+        prediction = prediction.clip(np.nanmin(self.x), np.nanmax(self.x))
+        # A learner that finds nothing returns the other folds' mean, which would pass for signal.
+        return prediction + prediction.mean() - (np.bincount(folds, prediction) / np.bincount(folds))[folds]
 
     def _require_labels(self) -> None:
         count, needed = int(self.labelled.sum()), self.k + SPARE_ROWS

@@ -70,7 +70,9 @@ def predicted_covariate(
         raise InputError(f"noise and spread must be positive numbers, not {noise!r} and {spread!r}.")
     names = list(map(str, features.columns))
     if bad := [name for name in names if name in ("y", "w1", "w2", "x", "x_true") or "`" in name]:
-        raise InputError(f"Rename the features {listing(bad)}: the simulated formula cannot hold those names.")
+        raise InputError(
+            f"Rename the features {listing(bad)}: the simulated formula cannot hold those names."
+        )
     x = np.asarray(covariate, dtype=float)
     extra = np.zeros(len(x)) if direct is None else np.asarray(direct, dtype=float)
     if not len(x) == len(extra) == len(features) or not np.isfinite(x + extra).all():
