@@ -12,7 +12,7 @@ from mliv_nb.linear.result import LinearIVFit
 
 DRAWS, ROWS, CLUSTERS = 2000, 1000, 50
 # Each design's effective F is about 1 + signal. "Borderline" sits where the default changes from AR to Wald.
-SIGNAL = {"useless": 0, "weak": 3, "borderline": 21, "strong": 100}
+SIGNAL = {"useless": 0, "weak": 3, "borderline": 21, "moderate": 45, "strong": 100}
 # Each kind of error, and about how much it inflates the variance of a first-stage coefficient.
 NOISE = {"heteroskedastic": ({"heteroskedastic": True}, 2.5), "50 clusters": ({"clusters": CLUSTERS}, 5.75)}
 

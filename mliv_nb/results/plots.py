@@ -38,14 +38,19 @@ def plain(text: object) -> str:
 
 def plot_intervals(frame: pd.DataFrame, outcome: str, alpha: float, ax: Axes | None = None) -> Figure:
     """Draw rows of ``Comparison.to_frame``. Terms have their own units, so each gets its own axes."""
-    terms = frame.index.unique("term")
     if ax is not None:
         draw_intervals(ax, frame, alpha)
         return ax.get_figure(root=True)  # type: ignore[return-value]
-    figure = NotebookFigure(figsize=(6.5, 0.75 * len(terms) + 0.33 * len(frame) + 0.3), layout="constrained")
-    figure.alt = f"Estimates and intervals for {', '.join(terms)}, with {outcome} as the outcome"
-    for axes, term in zip(figure.subplots(len(terms), squeeze=False)[:, 0], terms, strict=True):
-        draw_intervals(axes, frame.xs(term, level="term", drop_level=False), alpha)
+    # An average within a group is named "term | group", and belongs on its term's scale.
+    scales = dict(list(frame.groupby([term.partition(" | ")[0] for _, term in frame.index], sort=False)))
+    height = 0.75 * len(scales) + 0.33 * len(frame) + 0.3
+    figure = NotebookFigure(figsize=(6.5, height), layout="constrained")
+    figure.alt = f"Estimates and intervals for {', '.join(scales)}, with {outcome} as the outcome"
+    grid = figure.subplots(
+        len(scales), squeeze=False, height_ratios=[len(rows) + 1 for rows in scales.values()]
+    )
+    for axes, rows in zip(grid[:, 0], scales.values(), strict=True):
+        draw_intervals(axes, rows, alpha)
     return figure
 
 
@@ -56,7 +61,7 @@ def draw_intervals(ax: Axes, frame: pd.DataFrame, alpha: float = 0.05) -> None:
     left, right = finite.min() - margin, finite.max() + margin
     terms, labels = frame.index.unique("term"), []
     for place, ((method, term), row) in enumerate(frame.iterrows()):
-        robust = row["interval"] == "Anderson-Rubin"
+        robust = "Anderson-Rubin" in row["interval"]
         colour, ends = ORANGE if robust else BLUE, np.clip([row["low"], row["high"]], left, right)
         ax.plot(ends, [place, place], color=colour, linewidth=2)
         ax.plot(row["estimate"], place, "o", color=colour)
@@ -68,6 +73,7 @@ def draw_intervals(ax: Axes, frame: pd.DataFrame, alpha: float = 0.05) -> None:
     if left < 0 < right:
         ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set_yticks(range(len(frame)), labels)
+    ax.locator_params(axis="x", nbins=6)
     what = plain(terms[0]) if len(terms) == 1 else "Estimate"
     ax.set(
         xlim=(left, right),

@@ -48,6 +48,8 @@ class ConfidenceSet:
 
 def number_text(value: float) -> str:
     """Four significant digits, in a form that reads well in a table."""
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
     if not np.isfinite(value):
         return "" if np.isnan(value) else "∞" if value > 0 else "-∞"
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:#.4g}" if value else "0"

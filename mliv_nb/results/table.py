@@ -27,7 +27,7 @@ _ACCENTS_IN_EVERY_LATEX = "\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327"
 
 def estimate_cells(row: pd.Series) -> list[str]:
     """Estimate, standard error, interval and p-value, from one row of ``Fit.to_frame``."""
-    robust = row["interval"] == "Anderson-Rubin"
+    robust = "Anderson-Rubin" in row["interval"]
     interval = (
         interval_text(row["low"], row["high"]) if not np.isnan(row["low"]) else "empty" if robust else "none"
     )

@@ -23,6 +23,8 @@ PROSE = """() => {
     article.querySelectorAll('pre, code, mjx-container, script, style').forEach(node => node.remove());
     return article.textContent;
 }"""
+FITS_THE_WINDOW = """() => document.documentElement.scrollWidth <= innerWidth
+    && [...document.querySelectorAll('article img')].every(img => img.getBoundingClientRect().right <= innerWidth)"""
 pytestmark = [pytest.mark.book, pytest.mark.browser]
 
 
@@ -63,11 +65,7 @@ def test_a_page_works_offline(page, name):
 
     for width in (1366, 390):
         page.set_viewport_size({"width": width, "height": 800})
-        page.wait_for_function(
-            """() => document.documentElement.scrollWidth <= innerWidth
-            && [...document.querySelectorAll('article img')].every(img => img.getBoundingClientRect().right <= innerWidth)""",
-            timeout=5000,
-        )
+        page.wait_for_function(FITS_THE_WINDOW, timeout=5000)
     assert not problems
 
 

@@ -91,6 +91,16 @@ def test_judge_dummies_clustered_by_judge_do_not_look_strong():
     assert fit.weak and 0.5 < fit.first_stage.at["d", "effective_f"] < 2
 
 
+def test_a_close_call_with_clusters_holds_both_intervals():
+    sample = ml.simulate.linear_iv(strength=1.2, instruments=10, clusters=50)
+    fit = ml.tsls(sample.formula, sample.data, cluster="group")
+    ends = [*fit.conf_int(method="wald").loc["d"], *fit.anderson_rubin().hull]
+    assert not fit.weak and fit.conf_int().loc["d"].tolist() == [min(ends), max(ends)]
+    assert fit.pvalues["d"] == fit.robust_test.pvalue(0) and "widened" in repr(fit)
+    unclustered = ml.tsls(sample.formula, sample.data)
+    assert unclustered.conf_int().equals(unclustered.conf_int(method="wald"))
+
+
 def test_the_quick_draws_behave_like_real_fits():
     settings = {"strength": 0.25, "confounding": 0.9, "instruments": 10}
     quick = ml.simulate.linear_iv_draws(300, draws=4000, **settings)
