@@ -42,7 +42,8 @@ def plot_intervals(frame: pd.DataFrame, outcome: str, alpha: float, ax: Axes | N
         draw_intervals(ax, frame, alpha)
         return ax.get_figure(root=True)  # type: ignore[return-value]
     # An average within a group is named "term | group", and belongs on its term's scale.
-    scales = dict(list(frame.groupby([term.partition(" | ")[0] for _, term in frame.index], sort=False)))
+    shared = np.array([term.partition(" | ")[0] for _, term in frame.index], dtype=object)
+    scales = {term: frame[shared == term] for term in shared}
     height = 0.75 * len(scales) + 0.33 * len(frame) + 0.3
     figure = NotebookFigure(figsize=(6.5, height), layout="constrained")
     figure.alt = f"Estimates and intervals for {', '.join(scales)}, with {outcome} as the outcome"

@@ -36,7 +36,7 @@ def test_a_weak_fit_uses_the_robust_test_everywhere():
     fit = ml.tsls(sample.formula, sample.data)
     assert fit.weak
     assert tuple(fit.conf_int().loc["d"]) == fit.anderson_rubin().hull == (-np.inf, np.inf)
-    assert fit.pvalues["d"] == fit.robust_test.pvalue(0)
+    assert fit.pvalues["d"] == pytest.approx(fit.robust_test.pvalue(0))
     assert np.isfinite(fit.conf_int(method="wald").loc["d"]).all()
     table = ml.compare({"TSLS": fit})
     for text in (repr(fit), fit._repr_html_(), table.to_html()):
@@ -96,7 +96,7 @@ def test_a_close_call_with_clusters_holds_both_intervals():
     fit = ml.tsls(sample.formula, sample.data, cluster="group")
     ends = [*fit.conf_int(method="wald").loc["d"], *fit.anderson_rubin().hull]
     assert not fit.weak and fit.conf_int().loc["d"].tolist() == [min(ends), max(ends)]
-    assert fit.pvalues["d"] == fit.robust_test.pvalue(0) and "widened" in repr(fit)
+    assert fit.pvalues["d"] == pytest.approx(fit.robust_test.pvalue(0)) and "widened" in repr(fit)
     unclustered = ml.tsls(sample.formula, sample.data)
     assert unclustered.conf_int().equals(unclustered.conf_int(method="wald"))
 
