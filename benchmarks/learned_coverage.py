@@ -73,7 +73,7 @@ def on_xor() -> list[dict[str, object]]:
     rows = []
     for controls in ("none", "linear", "flexible"):
         for n in (500, 1000, 3000):
-            options = {"controls": "linear"} if controls == "linear" else {}
+            options: dict[str, Any] = {"controls": "linear"} if controls == "linear" else {}
             draws = run(partial(xor, controls=controls != "none"), n, measure=wald_and_forward, **options)
             rows.append(
                 {

@@ -168,7 +168,7 @@ def _only(block: Block, kept: np.ndarray) -> Block:
 
 def _divisions(folds: Any, repeats: int, frame: pd.DataFrame, design: Design, seed: int) -> list[np.ndarray]:
     whole_number("repeats", repeats, 1, MOST_REPEATS)
-    if isinstance(folds, str) or np.ndim(folds):
+    if np.iterable(folds):
         if repeats > 1:
             raise InputError(
                 "repeats would give the same answer each time on your own folds. Drop one of them."
@@ -186,13 +186,13 @@ def _divisions(folds: Any, repeats: int, frame: pd.DataFrame, design: Design, se
 def _own_folds(folds: Any, frame: pd.DataFrame, design: Design) -> np.ndarray:
     if isinstance(folds, str):
         folds = frame[require_column(folds, frame.columns.tolist())]
-    if np.shape(folds) != (len(frame),) or (
-        isinstance(folds, pd.Series) and not folds.index.equals(frame.index)
-    ):
+    in_order = not isinstance(folds, pd.Series) or folds.index.equals(frame.index)
+    folds = pd.Series(list(folds))
+    if len(folds) != len(frame) or not in_order or not np.isscalar(folds[0]):
         raise InputError(
             f"folds must hold one label for each of the {len(frame):,} rows of data, in their order."
         )
-    codes, labels = pd.factorize(np.asarray(folds)[design.rows], sort=True)
+    codes, labels = pd.factorize(folds.iloc[design.rows], sort=True)
     if codes.min() < 0 or not 2 <= len(labels) <= MOST_FOLDS:
         raise InputError(f"folds must have from 2 to {MOST_FOLDS} different labels, and none missing.")
     if design.clusters is not None and (pd.Series(codes).groupby(design.clusters).nunique() > 1).any():

@@ -49,7 +49,12 @@ class InstrumentLearner:
             "clusters": design.clusters,
             "seed": recipe.seed,
         }
-        self.first_stage = learners.prepare(recipe.learner, z, self.w if self.flexible else None, **options)
+        seen = z, self.w if self.flexible else None
+        self.first_stage = learners.prepare(recipe.learner, *seen, **options)
+        # A classifier can learn the treatment itself, but neither a residual nor a variance.
+        self.stand_in = (
+            learners.prepare("auto", *seen, **options) if learners.classifies(recipe.learner) else None
+        )
         on_controls = recipe.control_learner if self.flexible else "linear"
         self.on_controls = learners.prepare(on_controls, self.d[:, :0], self.w, **options)
         if self.w.width and not self.flexible:
@@ -84,11 +89,16 @@ class InstrumentLearner:
     def _flexible(self, train: np.ndarray, left: np.ndarray, given_w: Predict) -> Learned:
         """``h - E[h|w]``, where ``h`` predicts what the controls have ``left`` of the treatment."""
         given_zw = self.first_stage(train)
-        h = _each(given_zw, left[:, 1:])
+        h = (
+            _each(given_zw, self.d) - (self.d - left[:, 1:])
+            if self.stand_in
+            else _each(given_zw, left[:, 1:])
+        )
         prediction = self.net(h - _each(given_w, h))
         prediction = self._unless_under(prediction, FROM_CONTROLS * self._size(self.net(h)))
         if not self.recipe.efficient:
             return Learned(prediction, prediction)
+        given_zw = self.stand_in(train) if self.stand_in else given_zw
         _, variance = self._error_variance(train, given_zw, prediction, left)
         weighted = _centred_and_weighted(prediction, variance, self.weights)
         return Learned(prediction, self.net(weighted - _each(given_w, weighted)))
@@ -96,9 +106,9 @@ class InstrumentLearner:
     def _linear(self, train: np.ndarray) -> Learned:
         """``g(z)`` in ``d = g(z) + w'l + v``, by fitting each part to what the other leaves."""
         given_z = self.first_stage(train)
-        if self.w.width:
+        if self.w.width and not self.stand_in:
             straight = self.straight_part(train)
-            g = np.column_stack([_alternate(given_z, straight, d) for d in self.d.T])
+            g = np.column_stack([_alternate(given_z, straight, d, train) for d in self.d.T])
         else:
             g = _each(given_z, self.d)
         prediction = self._unless_under(self.net(g), 0)
@@ -107,6 +117,7 @@ class InstrumentLearner:
         left = np.column_stack([self.y, self.d])
         if self.w.width:
             left -= _each(self.on_controls(train), left)
+        given_z = self.stand_in(train) if self.stand_in else given_z
         u, variance = self._error_variance(train, given_z, prediction, left)
         if self.w.width:
             return Learned(prediction, self._optimal(train, given_z, u, variance) * prediction.any(axis=0))
@@ -147,12 +158,12 @@ def _each(predict: Predict, targets: np.ndarray) -> np.ndarray:
     return np.column_stack([predict(target) for target in targets.T])
 
 
-def _alternate(given_z: Predict, straight: Predict, d: np.ndarray) -> np.ndarray:
+def _alternate(given_z: Predict, straight: Predict, d: np.ndarray, train: np.ndarray) -> np.ndarray:
     from_controls = straight(d)
     for _ in range(8):
         g = given_z(d - from_controls)
         before, from_controls = from_controls, straight(d - g)
-        if np.var(from_controls - before) <= 0.01 * np.var(g) + 1e-3 * np.var(d - before):
+        if np.var(from_controls - before) <= 0.01 * np.var(g) + 1e-3 * np.var((d - before)[train]):
             break
     return g
 

@@ -65,9 +65,10 @@ class MLSSFit(IVFit):
 
     @cached_property
     def first_stage(self) -> pd.DataFrame:
-        """Out-of-sample ``r2`` and ``f_stat`` net of the controls, beside a linear first stage on the same folds.
+        """Out-of-sample fit net of the controls, beside that of a linear first stage on the same folds.
 
-        An instrument that predicts with the wrong sign has an F of zero.
+        ``r2`` is the prediction's own R2, and ``partial_r2`` its R2 after the best rescaling. An instrument
+        that predicts with the wrong sign has an ``f_stat`` of zero.
         """
         linear, recipe = self._strength, replace(self._recipe, learner="linear", efficient=False)
         if recipe != self._recipe:
@@ -75,8 +76,8 @@ class MLSSFit(IVFit):
             linear = _median_strength(
                 self._refit(recipe, lambda on, run: cross_fit(design, on, divisions, run))
             )
-        weak = self._low_f | self._noisy
-        return self._strength.assign(linear_r2=linear["r2"], linear_f=linear["f_stat"], weak=weak)
+        beside = {"linear_f": linear["f_stat"]} | {f"linear_{r2}": linear[r2] for r2 in ("r2", "partial_r2")}
+        return self._strength.assign(**beside, weak=self._low_f | self._noisy)
 
     @cached_property
     def robust_test(self) -> Vote:
@@ -130,20 +131,16 @@ class MLSSFit(IVFit):
 
     def _verdict(self, name: object, row: pd.Series) -> list[str]:
         if row["f_stat"] < SIGNAL_F:
-            missed = f" A linear first stage does better (F = {row['linear_f']:.1f})." * bool(
-                row["linear_f"] >= SIGNAL_F
-            )
-            return [
-                f"The learner found no signal: out of sample, its instrument does not predict {name!r}.{missed}"
-            ]
-        if self._recipe.learner != "linear" and row["r2"] < max(
-            WORTHWHILE_GAIN * row["linear_r2"], row["linear_r2"]
-        ):
-            return [
-                f"Learning gained nothing worth having for {name!r}: the out-of-sample R2 is {row['r2']:.3%}, "
-                f"against {row['linear_r2']:.3%} for a linear first stage."
-            ]
-        return []
+            note = f"The learner found no signal: out of sample, its instrument does not predict {name!r}."
+            better = f" A linear first stage does better (F = {row['linear_f']:.1f})."
+            return [note + better if row["linear_f"] >= SIGNAL_F else note]
+        gained = row["partial_r2"] > WORTHWHILE_GAIN * row["linear_partial_r2"]
+        if gained or self._recipe.learner == "linear":
+            return []
+        return [
+            f"Learning gained nothing worth having for {name!r}: the out-of-sample R2 is "
+            f"{100 * row['r2']:.3g}%, against {100 * row['linear_r2']:.3g}% for a linear first stage."
+        ]
 
 
 def _median_fit(splits: Sequence[Split], only_treatments: bool) -> tuple[pd.Series, np.ndarray | None]:

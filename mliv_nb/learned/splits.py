@@ -55,8 +55,11 @@ class Split:
             # With no signal, a fold's luck is the opposite of the others', and the slope turns negative.
             backwards = ((self.instrument * system.root_weights[:, None]) * system.d).sum(axis=0) <= 0
             table.loc[backwards, table.columns != "threshold"] = 0.0
-        missed = system.d - self.prediction * system.root_weights[:, None]
-        return table.assign(r2=1 - (missed**2).sum(axis=0) / (system.d**2).sum(axis=0))
+        b, squares = self.prediction * system.root_weights[:, None], (system.d**2).sum(axis=0)
+        explained = np.maximum((b * system.d).sum(axis=0), 0) ** 2 / ((b**2).sum(axis=0) + 1e-300)
+        return table.assign(
+            r2=1 - ((system.d - b) ** 2).sum(axis=0) / squares, partial_r2=explained / squares
+        )
 
     @property
     def missed_variance(self) -> float:

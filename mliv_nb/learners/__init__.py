@@ -13,7 +13,17 @@ from mliv_nb.learners.boosting import Boosted
 from mliv_nb.learners.features import Features, Learner, Predict
 from mliv_nb.learners.series import LeastSquares, StepwiseRidge
 
-__all__ = ["NAMES", "Learner", "Predict", "checked", "control_part", "cross_predict", "describe", "prepare"]
+__all__ = [
+    "NAMES",
+    "Learner",
+    "Predict",
+    "checked",
+    "classifies",
+    "control_part",
+    "cross_predict",
+    "describe",
+    "prepare",
+]
 
 POLYNOMIALS = {"linear": (1, False), "quadratic": (2, False), "interactions": (2, True), "cubic": (3, False)}
 NAMES = ("auto", "spline", "lightgbm", "forest", "network", "lasso", "cells", *POLYNOMIALS)
@@ -32,6 +42,15 @@ def checked(learner: Any, argument: str = "learner") -> Any:
     from sklearn.base import clone
 
     return clone(learner)
+
+
+def classifies(learner: Any) -> bool:
+    """Whether a learner is a classifier, which can learn only a target with few values."""
+    if isinstance(learner, str):
+        return False
+    from sklearn.base import is_classifier
+
+    return bool(is_classifier(learner))
 
 
 def describe(learner: Any) -> str:

@@ -39,10 +39,10 @@ class _Trees:
         n = len(lots)
         self.settings = {
             "objective": "none",
-            "learning_rate": float(np.clip(0.2 * (n / 1000) ** 0.2, 0.15, 0.5)),
+            "learning_rate": float(np.clip(0.2 * (n / 1000) ** 0.2, 0.15, 0.25)),
             "num_leaves": int(np.clip(np.sqrt(n) / 3, 4, 31)),
-            "min_data_in_leaf": 10 if n < 500 else 20,
-            "lambda_l2": 5,
+            "min_data_in_leaf": 10 if n < 500 else max(20, n // 400),
+            "lambda_l2": max(5, n // 800),
             "max_bin": 63 if n < 10_000 else 255,
             "bin_construct_sample_cnt": 10_000,
             "feature_pre_filter": False,

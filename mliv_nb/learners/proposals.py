@@ -41,7 +41,7 @@ def _boxes(x: np.ndarray, rows: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
         .tree_
     )
     paths: dict[int, list[np.ndarray]] = {0: []}  # a node's box, and those left by dropping its first splits
-    for node in np.flatnonzero(tree.children_left >= 0):
+    for node in np.flatnonzero(tree.children_left >= 0).tolist():
         below = x[tree.feature[node]] <= tree.threshold[node]
         for child, side in [(tree.children_left[node], below), (tree.children_right[node], ~below)]:
             paths[child] = [side, *(side & box for box in paths[node])]

@@ -145,7 +145,7 @@ class StepwiseRidge(LeastSquares):
                 if evidence[best] <= 0:
                     break
                 prior += self.members[best] * (ratio[best] - 1) * variance
-            used = np.flatnonzero(prior)
+            used: np.ndarray = np.flatnonzero(prior)
             penalty, across = noise[used] / prior[used] + floor[used], gram[used]
             solved = dposv(across[:, used] + np.diag(penalty), np.column_stack([across, moments[used]]))[1]
             coefficients[used] = fitted = solved[:, -1]

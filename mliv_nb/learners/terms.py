@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from itertools import combinations, product
-from operator import getitem
 from math import comb
 
 import numpy as np
@@ -82,9 +80,8 @@ def flexible(features: Features) -> Terms:
     """Straight lines, then as many kinds of curve and interaction as fit the room, simplest first."""
     x, dummies = features.numeric, features.dummies
     p, n = x.shape
-    only_controls = (
-        features.is_control.all()
-    )  # their curves must be right, where instruments' need only be good
+    # The controls' curves must be right, where the instruments' need only be good.
+    only_controls = bool(features.is_control.all())
     room = int(np.clip((5e7 if only_controls else 1e7) / n, 150 if only_controls else 110, 1500))
     dense: list[np.ndarray] = [np.ones(n), *x]
     groups: list[tuple[Sequence[int], int]] = []
@@ -117,7 +114,9 @@ def flexible(features: Features) -> Terms:
         for chosen in combinations(ripples, ways) if side else []:
             orders = list(product(*(range(len(wave[:side])) for wave in chosen)))
             subsets = [[k for k, order in enumerate(orders) if max(order) < cut] for cut in {1, 2, side}]
-            terms = [reduce(np.multiply, map(getitem, chosen, order)) for order in orders]
+            terms = [
+                np.prod([wave[k] for wave, k in zip(chosen, order, strict=True)], axis=0) for order in orders
+            ]
             offer(terms, subsets, comb(p, ways))
     if not dummies.nnz:
         return Terms(np.array(dense), dummies, groups)

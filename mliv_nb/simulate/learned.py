@@ -94,6 +94,7 @@ def curved_controls(
     'y ~ w0 + w1 + [d ~ z0 + z1]'
     """
     one_of("shape", shape, CURVES)
+    whole_number("groups", groups, 0)
     if not -1 < correlation < 1:
         raise InputError(f"correlation must lie between -1 and 1, not {correlation!r}.")
     rng, (count, curve) = _generator(n, seed), CURVES[shape]
@@ -177,7 +178,7 @@ def many_judges(n: int = 1000, strength: float = 0.3, judges: int = 100, seed: i
     return _sample(d + u, d, {"C(judge)": judge}, {})
 
 
-def unequal_effects(n: int = 5000, bend: float = 0.8, spread: float = 4.0, seed: int = 0) -> Sample:
+def unequal_effects(n: int = 5000, bend: float = 1.0, spread: float = 4.0, seed: int = 0) -> Sample:
     """People take a treatment if its ``propensity`` exceeds their reluctance ``v``, and the keenest gain most.
 
     Reluctance is uniform on (0, 1), and the effect is ``1 + spread * (0.5 - v)``, so its mean is 1. The truth
@@ -197,7 +198,7 @@ def unequal_effects(n: int = 5000, bend: float = 0.8, spread: float = 4.0, seed:
     Examples
     --------
     >>> print(unequal_effects(bend=0).truth.round(3)["d"])
-    1.0
+    1.6
     """
     if not 0 <= bend <= 1:
         raise InputError(f"bend must lie between 0 and 1, not {bend!r}.")
@@ -215,11 +216,7 @@ def unequal_effects(n: int = 5000, bend: float = 0.8, spread: float = 4.0, seed:
 
 def bent_propensity(z: np.ndarray, bend: float) -> np.ndarray:
     """The chance of treatment in :func:`unequal_effects`, for ``z`` from -1 to 1."""
-    return (
-        0.5
-        + 0.3 * z
-        + bend * (0.75 * np.maximum(-z - 0.5, 0) / 0.5 - 0.25 * np.maximum(z, 0) - 0.15 * (1 - np.abs(z)))
-    )
+    return 0.35 + 0.25 * z + 0.75 * bend * np.maximum(-z - 0.7, 0) / 0.3
 
 
 def curved_response(n: int = 5000, bend: float = 0.3, skew: float = 1.0, seed: int = 0) -> Sample:

@@ -1,0 +1,15 @@
+"""Panels for machine-learned instruments."""
+
+from mliv_widgets.panels.learned.estimand import CurvedResponsePanel, EffectWeightsPanel
+from mliv_widgets.panels.learned.mistakes import CurvaturePanel, RobustSetsPanel, SplittingPanel
+from mliv_widgets.panels.learned.prediction import PrecisionPanel, SurfacePanel
+
+__all__ = [
+    "CurvaturePanel",
+    "CurvedResponsePanel",
+    "EffectWeightsPanel",
+    "PrecisionPanel",
+    "RobustSetsPanel",
+    "SplittingPanel",
+    "SurfacePanel",
+]
