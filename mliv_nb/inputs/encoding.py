@@ -1,8 +1,8 @@
 """Turn terms into numeric columns, and remember how, so that new rows get the same ones."""
 
-import math
 import warnings
 from collections.abc import Mapping
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -36,6 +36,7 @@ class Encoder:
         self._specs: dict[tuple[Factor, bool], Any] = {}
 
     def __call__(self, columns: Mapping[str, Column], n: int) -> Block:
+        require_room(n, len(self.terms))
         names, terms, is_dummy = ([INTERCEPT], [INTERCEPT], [False]) if self.intercept else ([], [], [])
         numeric, dummies = [np.ones(n)] if self.intercept else [], []
         present = {frozenset(term) for term in self.terms + ([()] if self.spans_constant else [])}
@@ -82,8 +83,9 @@ class Encoder:
                 categories[place] = codes - drop_first, labels
 
         combinations = [dict(zip(numbers, each, strict=True)) for each in product(*numbers.values())]
+        require_room(n, len(combinations))
         products = [
-            math.prod((values for _, values in each.values()), start=np.ones(n)) for each in combinations
+            reduce(np.multiply, [v for _, v in each.values()] or [np.ones(n)]) for each in combinations
         ]
         rows, cell, cell_labels = self._cross(term, categories, n)
         names = []

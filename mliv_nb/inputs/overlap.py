@@ -33,7 +33,7 @@ def refuse_shared_columns(roles: dict[str, list[Term]]) -> None:
 def refuse_copies(blocks: dict[str, Block]) -> None:
     """Find columns that differ only in units or sign by one fingerprint each, then confirm by correlation."""
     found = []
-    probe = np.sin(np.arange(len(blocks["outcome"].numeric), dtype=float) ** 1.5)
+    probe = np.random.default_rng(0).random(len(blocks["outcome"].numeric))
     for role, block in blocks.items():
         names = [name for name, dummy in zip(block.names, block.is_dummy, strict=True) if not dummy]
         for name, column in zip(names, block.numeric.T, strict=True):

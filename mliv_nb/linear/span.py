@@ -99,11 +99,11 @@ class Span:
 
     def residual(self, values: np.ndarray) -> np.ndarray:
         """What is left of ``values`` after regression on these columns and the given ones."""
+        rest = np.array(values, dtype=float, order="F")  # column by column, as BLAS works fastest
         for _ in range(2):  # the second pass removes the rounding error of the first
-            values = values - sum(
-                columns @ weights for columns, weights in self._expand(self._project(values))
-            )
-        return values
+            for columns, weights in self._expand(self._project(rest)):
+                rest -= columns @ weights if sparse.issparse(columns) else np.dot(weights.T, columns.T).T
+        return rest
 
     def coordinates(self, values: np.ndarray) -> np.ndarray:
         """``Q' values``."""
