@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mliv_nb.errors import InputError
+from mliv_nb.inputs.block import Block
 from mliv_nb.learners import outside, terms
 from mliv_nb.learners.boosting import Boosted
 from mliv_nb.learners.features import Features, Learner, Predict
@@ -100,23 +101,22 @@ def prepare(
     learner = checked(learner)
     if not isinstance(learner, str):
         return outside.Outside(learner, outside.as_given(columns, controls), weights, clusters, seed)
+    if learner in ("auto", "spline", *POLYNOMIALS):
+        width = sum(
+            b.width if isinstance(b, Block) else b.shape[1] for b in (columns, controls) if b is not None
+        )
+        _require_few(learner, width * (width + 1) // 2 if learner == "interactions" else width)
     features = Features.build(columns, controls, weights, clusters, seed)
-    count = len(features.is_control)
     if learner == "lightgbm":
         return Boosted(features)
     if learner in ("forest", "lasso", "network"):
         return outside.named(learner, features)
     if learner == "cells":
         features = _cells(features)
-        count = len(features.is_control)
-    if (count * (count + 1) // 2 if learner == "interactions" else count) > MOST_TERMS:
-        raise InputError(
-            f"The {learner!r} learner would need more than its limit of {MOST_TERMS:,} terms. "
-            "Use fewer columns or categories, or the 'lightgbm' learner."
-        )
+        _require_few(learner, len(features.is_control))
     if learner in ("auto", "spline"):
         ridge = StepwiseRidge(features)
-        lone_control = count == 1 and features.is_control[0]  # trees can add nothing to its waves and jumps
+        lone_control = features.is_control.tolist() == [True]  # trees add nothing to its waves and jumps
         return ridge if learner == "spline" or lone_control else Boosted(features, ridge)
     return LeastSquares(features, terms.polynomial(features, *POLYNOMIALS.get(learner, (1, False))))
 
@@ -156,6 +156,14 @@ def cross_predict(
         if after_fold is not None:
             after_fold()
     return prediction
+
+
+def _require_few(learner: str, count: int) -> None:
+    if count > MOST_TERMS:
+        raise InputError(
+            f"The {learner!r} learner would need {count:,} terms, and its limit is {MOST_TERMS:,} terms. "
+            "Use fewer columns or coarser categories, or put 'lightgbm' in its place."
+        )
 
 
 def _cells(features: Features) -> Features:

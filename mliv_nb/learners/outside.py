@@ -13,6 +13,7 @@ from mliv_nb.inputs.block import Block
 from mliv_nb.learners.features import ALL, Features, Predict, Rows
 
 MOST_CLASSES = 20
+FEWEST_ROWS = 12  # on fewer, or on one cluster, an estimator cannot tune itself, and the mean is predicted
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class Outside:
         from sklearn.exceptions import ConvergenceWarning
 
         known, table = target[train], self.table[rows]
-        if known.min() == known.max() or not table.shape[1]:
+        one_cluster = self.clusters is not None and np.ptp(self.clusters[train]) == 0
+        if known.min() == known.max() or not table.shape[1] or one_cluster or len(known) < FEWEST_ROWS:
             return np.full(table.shape[0], known.mean())
         model = self.fresh(train)
         options = self.weight_option(model, train)
@@ -63,8 +65,8 @@ class Outside:
             setting = name.rpartition("__")[2]
             if setting == "random_state" and value is None:
                 model.set_params(**{name: self.seed})
-            elif setting == "n_jobs" and value != 1 and (value is not None or "LGBM" in repr(model)):
-                model.set_params(**{name: 1})
+            elif setting == "n_jobs" and (value is not None or "LGBM" in repr(model)):
+                model.set_params(**{name: 1})  # None means one thread, except to LightGBM
             elif setting == "cv" and self.clusters is not None and isinstance(value, int | None):
                 groups = self.clusters[train]
                 splits = GroupKFold(min(value or 5, len(np.unique(groups)))).split(groups, groups=groups)

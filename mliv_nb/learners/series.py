@@ -145,12 +145,12 @@ class StepwiseRidge(LeastSquares):
                 if evidence[best] <= 0:
                     break
                 prior += self.members[best] * (ratio[best] - 1) * variance
-            used: np.ndarray = np.flatnonzero(prior)
+            used = np.flatnonzero(prior)
             penalty, across = noise[used] / prior[used] + floor[used], gram[used]
             solved = dposv(across[:, used] + np.diag(penalty), np.column_stack([across, moments[used]]))[1]
             coefficients[used] = fitted = solved[:, -1]
             left = max(squares - fitted @ moments[used] - penalty @ fitted**2, TINY * squares)
-            spent = solved[np.arange(len(used)), used].sum()
+            spent = np.trace(solved[:, used])
             # What each term could add: its score, and the part of it that the fit does not yet account for.
             score, novelty = (
                 moments - fitted @ across,

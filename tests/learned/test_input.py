@@ -167,6 +167,12 @@ def test_every_learner_copes_with_a_level_seen_once_and_warns_of_nothing(learner
     assert fit.first_stage.at["d", "f_stat"] > 4
 
 
+@pytest.mark.parametrize("learner", ["auto", "lasso", "network"])
+def test_the_smallest_sample_still_gets_a_forward_set(learner):
+    data = DATA[:30].assign(group=np.arange(30) % 8)
+    assert 1.0 in ml.mlss("y ~ [d ~ z0 + coin]", data, learner, folds=8, cluster="group").anderson_rubin(0.01)
+
+
 def test_own_folds_by_name_or_by_labels_follow_the_rows():
     data = DATA.assign(part=np.array(list("abc"))[DATA["group"] % 3], y=DATA["y"].mask(DATA.index == 5))
     by_name, by_labels = ml.mlss(FORMULA, data, folds="part"), ml.mlss(FORMULA, data, folds=data["group"] % 3)

@@ -41,7 +41,7 @@ class SplittingPanel(Panel):
         unsplit, plugged_in, split = draws.median()
         return (
             f"In {len(draws)} simulated samples of {ROWS:,} cases the true effect is 1. With {judges} judges the "
-            f"median estimate is {unsplit:.2f} with no splitting, {plugged_in:.2f} plugged in and {split:.2f} with MLSS."
+            f"median estimate is {unsplit:.2f} unsplit, {plugged_in:.2f} plugged in and {split:.2f} with MLSS."
         )
 
 
