@@ -19,7 +19,7 @@ from playwright.sync_api import Browser, Locator, Page, sync_playwright
 
 LAPTOP: Any = {"width": 1366, "height": 768}
 PATIENCE = 120_000  # milliseconds; a wait ends as soon as its condition holds
-SETTINGS = {
+SETTINGS: dict[str, dict[str, object]] = {
     "@jupyterlab/apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     # Draw every cell, so that one out of view can be found.
     "@jupyterlab/notebook-extension/tracker": {"windowingMode": "none"},
@@ -115,12 +115,16 @@ def execute(page: Page, command: str, **arguments: object) -> None:
     )
 
 
-def run_all(page: Page) -> None:
-    """Run the notebook in front, and raise if a cell fails."""
+def run_cells(page: Page, command: str = "notebook:run-all-cells") -> None:
+    """Run cells of the notebook in front, and raise if one fails."""
     notebook(page).wait_for()
     page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext?.kernelDisplayStatus === 'idle'")
     page.evaluate(
-        "() => { window.ran = false; jupyterapp.commands.execute('notebook:run-all-cells').then(() => { window.ran = true; }); }"
+        """command => {
+            window.ran = false;
+            jupyterapp.commands.execute(command).then(() => { window.ran = true; });
+        }""",
+        command,
     )
     page.wait_for_function("window.ran", timeout=3 * PATIENCE)
     failures = page.evaluate(
@@ -129,6 +133,18 @@ def run_all(page: Page) -> None:
     )
     if failures:
         raise RuntimeError(failures[0])
+
+
+def check_first_lesson(page: Page) -> None:
+    """The main job: click the card, run the lesson, read Card's estimate, and move a slider. Raises if it fails."""
+    card(page, "Why instruments").click()
+    run_cells(page)
+    notebook(page).locator("tr", has_text="TSLS").get_by_text("0.1315", exact=True).first.wait_for()
+    panel = notebook(page).locator(".mliv-panel").first
+    before = panel.locator("img").get_attribute("src")
+    panel.locator(".noUi-handle").first.press("ArrowLeft")
+    changed = "([panel, before]) => panel.querySelector('img').src !== before"
+    page.wait_for_function(changed, arg=[panel.element_handle(), before])
 
 
 def stop_kernels(page: Page) -> None:

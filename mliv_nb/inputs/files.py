@@ -5,6 +5,7 @@ import gzip
 import io
 import itertools
 import os
+import re
 import zipfile
 from pathlib import Path
 from typing import Any, Literal
@@ -158,7 +159,9 @@ def _text_cells(text: str, sep: str | None) -> tuple[pd.DataFrame, str, pd.Serie
     if not text.strip():
         raise InputError("It holds no rows of data.")
     if sep is None:
-        sample = "".join(itertools.islice(io.StringIO(text[:100_000], newline=None), 100))
+        # Quoted cells, apostrophes and backslashes say nothing about the separator, and cause ties.
+        unquoted = re.sub(r"""(?:"[^"]*")+|['"~\\]""", "x", text[:200_000])
+        sample = "\n".join(unquoted.splitlines()[:100])
         dialect = clevercsv.Detector().detect(sample, delimiters=[",", ";", "\t", "|", " "])
         if dialect is None or not dialect.delimiter:
             raise InputError("No separator between columns was found. Set sep=, for example sep=';'.")

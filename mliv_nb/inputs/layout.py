@@ -60,15 +60,20 @@ def find_table(
 
 
 def _header_row(top: pd.DataFrame) -> int:
-    """The row with the most names, from the top down to the first row as full as the data."""
+    """The row with the most names, from the top down to the first full row that holds a number."""
     filled = (top != "").astype(bool)
     numbers = top.apply(is_number).astype(bool)
-    words = filled & ~numbers & ~top.isin(MISSING)
+    words = filled & ~numbers & ~top.isin([*MISSING, "."])
     count = filled.sum(axis=1)
-    first_full = (count >= count.quantile(0.75, interpolation="higher")).idxmax()
-    # pandas and R leave the first column unnamed, so that cell counts for half.
-    weight = np.r_[0.25, np.ones(top.shape[1] - 1)]
-    row = ((filled @ weight) + (words @ weight)).loc[:first_full].idxmax()
+    full = count >= count.quantile(0.75, interpolation="higher")
+    with_number = full & numbers.any(axis=1)
+    weight = np.r_[0.25, np.ones(top.shape[1] - 1)]  # pandas and R leave the first column unnamed
+    score = (filled @ weight + words @ weight).loc[: (with_number if with_number.any() else full).idxmax()]
+    # A title with a comma in it can tie with the names, but then the next wide row is not the next row.
+    row = score.idxmax()
+    wide = score[count > 1].loc[row + 1 :]
+    if len(wide) and wide.index[0] > row + 1 and wide.iloc[0] == score[row] and with_number.any():
+        row = wide.index[0]
     numeric = numbers.loc[row + 1 :].mean() > 0.5
     if numbers.loc[row].any() and not (words.loc[row] & numeric).any():
         raise InputError(

@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from benchmarks import lab as driver
@@ -8,7 +6,7 @@ from benchmarks import lab as driver
 @pytest.fixture(scope="session")
 def browser():
     if driver.chromium_path() is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no Chromium on PATH.")
+        pytest.skip("There is no Chromium on PATH.")  # a failure in CI: see tests/conftest.py
     with driver.chromium() as browser:
         yield browser
 

@@ -167,6 +167,14 @@ def test_an_unnamed_index_and_names_like_numbers_keep_their_header(read):
     assert list(read("y,2020,2021\n1,2,3\n4,5,6\n")) == ["y", "2020", "2021"]
 
 
+def test_a_title_as_wide_as_the_table_is_not_its_header(read):
+    assert list(read("Survey, wave 2\n\ny,d\n1,2\n3,4\n")) == ["y", "d"]
+
+
+def test_quotes_and_backslashes_do_not_hide_the_separator(read):
+    assert read('"it\'s ""a"" \\ b";y\n1,5;2\n2,5;3\n').shape == (2, 2)
+
+
 def test_real_rows_are_not_taken_for_totals(read):
     assert len(read("sex,y\nF,1\nTotal,5\nM,7\nTotal,9\n")) == 4
     assert len(read("a,b\n1,0\n0,0\n0,1\n0,0\n1,1\n")) == 5

@@ -69,6 +69,13 @@ function activate(
     rank: 1.5
   });
 
+  // Typing "x" or "dd" to find a column in a menu must not reach the notebook, which would delete the cell.
+  document.addEventListener('focusin', ({ target }) => {
+    if (target instanceof HTMLElement && target.matches('.mliv-workbench select, .mliv-panel select')) {
+      target.dataset.lmSuppressShortcuts = 'true';
+    }
+  });
+
   // Not awaited, so that JupyterLab's start does not wait for our server.
   void request<ILesson[]>(settings, 'lessons').then(lessons => {
     lessons.forEach(({ name, title }, rank) => {

@@ -9,6 +9,7 @@ from typing import Any
 
 import ipywidgets as w
 import pandas as pd
+from IPython import get_ipython
 
 from mliv_nb.errors import Cancelled, InputError, listing, one_of
 from mliv_nb.inputs.design import as_frame
@@ -23,6 +24,8 @@ from mliv_widgets.workbench.pickers import say, show
 from mliv_widgets.workbench.plan import Plan
 from mliv_widgets.workbench.preview import Preview
 from mliv_widgets.workbench.sources import Source
+
+_last_shown: dict[str, tuple[str, "Workbench"]] = {}  # by notebook cell, with the run that showed it
 
 
 class Workbench:
@@ -48,9 +51,8 @@ class Workbench:
 
     def __init__(self, data: Any = None, **reading: Any) -> None:
         self._source: Source | None = None
-        self._preview: Preview | None = None
         self._failed = False
-        self._preview_view, self.status = w.HTML().add_class("mliv-preview"), w.HTML()
+        self._preview, self.status = Preview(), w.HTML()
         self._findings, self._history = FindingsView(), w.HTML()
         self.runner, self.loader = Runner(self._show_error), Loader(self._use)
         self._form = Form(self._refresh)
@@ -61,7 +63,7 @@ class Workbench:
         self._style = f"<style>{(files(__package__) / 'style.css').read_text()}</style>"
         parts = [
             self.loader.view,
-            self._preview_view,
+            self._preview,
             self._steps,
             self.status,
             self._findings,
@@ -139,7 +141,11 @@ class Workbench:
 
     def wait(self, timeout: float | None = None) -> "Workbench":
         """Wait for the fits, and raise the error of a method that failed."""
-        self.runner.wait(timeout)
+        try:
+            self.runner.wait(timeout)
+        except KeyboardInterrupt:
+            self.cancel()
+            raise
         return self
 
     def cancel(self) -> None:
@@ -173,18 +179,14 @@ class Workbench:
 
     def _use(self, source: Source | None) -> None:
         self.cancel()
-        self._source, self._preview = source, Preview(source) if source else None
-        columns = [name for name in dict.fromkeys(source.frame.columns) if name] if source else []
-        self._form.offer(columns, self._preview.categories_of_numbers if self._preview else [])
+        self._source = source
+        self._preview.use(source)
+        self._form.offer(source.frame if source else pd.DataFrame())
         show(self._steps, source is not None)
         say(self.status, "")
 
     def _refresh(self) -> None:
-        choices = self._form.choices
-        say(
-            self._preview_view,
-            self._preview.to_html(choices["categorical"], choices["numeric"]) if self._preview else "",
-        )
+        self._preview.retype(self._form.choices["categorical"], self._form.choices["numeric"])
         self._findings.mark(self.stale)
 
     def _require_source(self) -> Source:
@@ -216,7 +218,7 @@ class Workbench:
             raise
         refused = _one_refusal(refusals)
         attempt.result = "\n".join(
-            filter(None, [findings and history.summarise(findings.comparison), refused])
+            filter(None, [history.summarise(findings.comparison) if findings else None, refused])
         )
         if findings:
             self._findings.present(findings)
@@ -235,8 +237,18 @@ class Workbench:
         say(self.status, message)
         self.button.disabled = False
 
+    def _replace_previous(self) -> None:
+        """Rerunning a cell removes its last workbench from view, and that one's Cancel button with it."""
+        request = getattr(get_ipython(), "parent_header", None) or {}
+        if cell := request.get("metadata", {}).get("cellId"):
+            shown_in, previous = _last_shown.get(cell, (None, self))
+            if previous is not self and shown_in != request["header"]["msg_id"]:
+                previous.cancel()
+            _last_shown[cell] = request["header"]["msg_id"], self
+
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         if not os.environ.get(BOOK_VARIABLE):
+            self._replace_previous()
             return self.view._repr_mimebundle_(**options) | {"text/plain": repr(self)}
         findings = self._findings.findings
         shown = f"{findings.html}<pre>{escape(findings.code)}</pre>" if findings else ""

@@ -13,7 +13,7 @@ def _always(choices: Mapping[str, Any]) -> bool:
 
 @dataclass(frozen=True)
 class Option:
-    """One argument of the estimators. A `menu` maps what is shown to what is passed."""
+    """One argument of the estimators. A `menu` maps what is shown to what is passed, default first."""
 
     label: str
     help: str
@@ -73,7 +73,7 @@ ENDOGENOUS = Question(
     roles={
         "outcome": _OUTCOME,
         "treatments": ("Treatments", "Whose effect you want."),
-        "instruments": ("Instruments", "They move the treatment, and reach the outcome in no other way."),
+        "instruments": ("Instruments", "They reach the outcome only by moving the treatment."),
         "controls": ("Controls", "To hold fixed. Never something that the treatment affects."),
     },
     required=("outcome", "treatments", "instruments"),
@@ -120,28 +120,28 @@ PREDICTED = Question(
     roles={
         "outcome": _OUTCOME,
         "treatments": ("Covariate", "The one column that is empty on the unlabelled rows."),
-        "instruments": ("Features", "They predict the covariate. A ready-made prediction goes here too."),
+        "instruments": ("Features", "Its predictors, or one ready-made prediction."),
         "controls": ("Controls", "Other regressors, known on every row."),
     },
     required=("outcome", "treatments", "instruments"),
     methods={
         "labelled_only": Method("Labelled only", "Safe, but uses few rows.", ("cluster",), chosen=True),
         "prediction_powered": Method("Prediction-powered", "The safest correction.", _LEARNED, chosen=True),
-        "calibrated": Method("Calibrated", "Most precise, if features act only through it.", _LEARNED, True),
+        "calibrated": Method("Calibrated", "Precise; assumes exclusion.", _LEARNED, True),
         "forest_iv": Method(
             "ForestIV", "Trees instrument a tree. Slow.", ("cluster", "trees", "bootstrap", "seed")
         ),
         "ensemble_iv": Method("EnsembleIV", "Averages such fits over trees.", ("cluster", "trees", "seed")),
-        "naive": Method("Naive", "Biased: treats predictions as true.", _LEARNED),
+        "naive": Method("Naive", "Biased: trusts predictions.", _LEARNED),
         "simex": Method("SIMEX", "Biased: extrapolates to no error.", _LEARNED),
-        "latent_iv": Method("LatentIV", "Biased: assumes two hidden classes.", _LEARNED),
+        "latent_iv": Method("LatentIV", "Biased: assumes two classes.", _LEARNED),
         "moment_corrected": Method("Moment correction", "Biased: assumes classical error.", _LEARNED),
     },
     options={
         "cluster": _CLUSTER,
         "learner": Option(
             "Learner",
-            "How the covariate is predicted. Forest methods grow their own.",
+            "Not for ForestIV or EnsembleIV, which grow trees.",
             "auto",
             menu=_LEARNERS | {"None: the feature is a prediction": None},
         ),
@@ -173,7 +173,7 @@ VARYING = Question(
     methods={
         "deep": Method(
             "Deep",
-            "A network learns each row's effect.",
+            "Learns each row's effect.",
             ("cluster", "model", "target", "at", "by", "randomized", "strata", "repeats", "seed"),
             chosen=True,
         ),
@@ -223,13 +223,13 @@ VARYING = Question(
             kind="number",
             relevant=lambda choices: _no_instrument(choices) and choices["target"] in ("ame", "elasticity"),
         ),
-        "by": Option("Within groups of", "A covariate: its values, or its quartiles.", kind="column"),
+        "by": Option("Report by", "A covariate: one row for each value, or quartile.", kind="column"),
         "randomized": Option(
             "Randomised", "The treatment, or instrument, was drawn by lot.", False, "switch"
         ),
         "strata": Option(
             "Within strata",
-            "Columns on which the odds of the lot depended.",
+            "Groups within which the lots were drawn.",
             (),
             "columns",
             relevant=lambda choices: choices["randomized"],

@@ -30,16 +30,11 @@ class Findings:
         self.plan, self.fits, self.comparison = plan, fits, ml.compare(fits)
         self.code = plan.code(without=[call.label for call in plan.calls if call.label not in fits])
         self._figure = self.comparison.plot()
-        checks = [
-            [label, name, number_text(value)]
-            for label, fit in fits.items()
-            for name, value in fit.diagnostics.items()
-        ]
-        diagnostics = Table("Diagnostics", ["Method", "Check", "Value"], checks, [], labels=2)
         picture = b64encode(self._picture("png", dpi=144)).decode()
+        alt = escape(getattr(self._figure, "alt", ""))
         self.html = (
-            f'{self.comparison.to_html()}<div class="mliv-beside"><img src="data:image/png;base64,{picture}" '
-            f'alt="{escape(getattr(self._figure, "alt", ""))}" width="560">{diagnostics.to_html() if checks else ""}</div>'
+            f'{self.comparison.to_html()}<img src="data:image/png;base64,{picture}" alt="{alt}" width="600">'
+            + _diagnostics(fits)
         )
 
     def export(self, kind: str, name: str) -> Path:
@@ -60,6 +55,18 @@ class Findings:
     def _picture(self, kind: str, dpi: int) -> bytes:
         self._figure.savefig(buffer := BytesIO(), format=kind, dpi=dpi, facecolor="white")
         return buffer.getvalue()
+
+
+def _diagnostics(fits: dict[str, Fit]) -> str:
+    def text(value: float) -> str:
+        return f"{value:,.0f}" if float(value).is_integer() else number_text(value)
+
+    rows = [
+        [label, "; ".join(f"{name} {text(value)}" for name, value in fit.diagnostics.items())]
+        for label, fit in fits.items()
+        if fit.diagnostics
+    ]
+    return Table("Diagnostics", ["Method", "Checks"], rows, [], labels=2).to_html() if rows else ""
 
 
 class FindingsView(w.VBox):

@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import ipywidgets as w
+import pandas as pd
 import traitlets
 
 from mliv_nb.errors import InputError, listing, one_of
 from mliv_nb.inputs.formula import require_column
 from mliv_widgets.workbench.catalogue import QUESTIONS, Option, Question
-from mliv_widgets.workbench.pickers import Field, ManyColumns, OneColumn, heading, show
+from mliv_widgets.workbench.pickers import Field, ManyColumns, Menu, OneColumn, heading, show
 from mliv_widgets.workbench.plan import Call, Plan
 from mliv_widgets.workbench.sources import Source
 
@@ -32,7 +33,7 @@ class Form:
         self._options: dict[str, Field] = {}
         self._method_box, self._option_box = w.VBox(), w.Box().add_class("mliv-grid")
         columns = w.VBox([heading("Columns"), *self._roles.values(), *self._types.values()])
-        sides = w.Box([columns, w.VBox([heading("Methods"), self._method_box])]).add_class("mliv-grid")
+        sides = w.Box([columns, w.VBox([heading("Methods"), self._method_box])]).add_class("mliv-sides")
         self.view = w.VBox(
             [heading("Question"), self._asked, self._about, sides, heading("Options"), self._option_box]
         )
@@ -47,18 +48,23 @@ class Form:
 
     @property
     def choices(self) -> dict[str, Any]:
-        return {key: field.control.value for key, field in self._fields.items()}
+        return {key: field.choice for key, field in self._fields.items()}
 
     @property
     def _fields(self) -> dict[str, Field]:
         return self._roles | self._types | self._options
 
-    def offer(self, columns: Sequence[str], categories_of_numbers: Sequence[str]) -> None:
-        """Start again with these columns."""
-        self._settled, self._columns = False, list(columns)
+    def offer(self, frame: pd.DataFrame) -> None:
+        """Start again with this frame's columns."""
+        self._settled, self._columns = False, [name for name in dict.fromkeys(frame) if name.strip()]
+        categories_of_numbers = [
+            name
+            for name, values in frame.select_dtypes("category").items()
+            if pd.to_numeric(values.cat.categories, errors="coerce").notna().all()
+        ]
         for key, field in self._fields.items():
             if isinstance(field.control, OneColumn | ManyColumns):
-                field.control.offer(categories_of_numbers if key == "numeric" else columns)
+                field.control.offer(categories_of_numbers if key == "numeric" else self._columns)
         show(self._types["numeric"], bool(categories_of_numbers))
         self._settled = True
         self._changed()
@@ -78,8 +84,8 @@ class Form:
             elif isinstance(control, w.Text):
                 value = "" if value is None else str(value)
             try:
-                control.value = value
-            except traitlets.TraitError:
+                self._fields[key].choice = value
+            except (traitlets.TraitError, ValueError):
                 raise InputError(f"{key}={value!r} is not one of the workbench's choices.") from None
         if methods is not None:
             for name in _as_list(methods):
@@ -95,13 +101,16 @@ class Form:
             raise InputError(f"Choose the {' and the '.join(missing)} first.")
         if not self._chosen_methods():
             raise InputError("Tick at least one method.")
-        used = [choices["outcome"], *choices["treatments"], *choices["instruments"], *choices["controls"]]
+        roles = {role: list(choices[role]) for role in ("treatments", "instruments", "controls")}
+        # A deep model conditions on the strata, so its baselines must too.
+        strata = choices["strata"] if "strata" in self._offered_options() else ()
+        strata = [name for name in strata if name not in roles["controls"]]
+        roles["controls"] += strata
+        used = [choices["outcome"], *(name for names in roles.values() for name in names)]
         categorical, numeric = ([name for name in choices[key] if name in used] for key in self._types)
         if both := set(categorical) & set(numeric):
             raise InputError(f"{listing(both)} is marked both as a category and as a number. Remove one.")
-        roles = {role: list(choices[role]) for role in self._roles if role != "outcome"} | {
-            "categorical": categorical
-        }
+        roles["categorical"] = _as_list(categorical + strata)
         roles = {"outcome": choices["outcome"]} | {role: names for role, names in roles.items() if names}
         return Plan(source, roles, tuple(numeric), tuple(map(self._call, self._chosen_methods())))
 
@@ -109,7 +118,7 @@ class Form:
         method, arguments = self.question.methods[name], {}
         for key in self._offered_options():
             option = self.question.options[key]
-            value = _read(option, self._options[key].control.value)
+            value = _read(option, self._options[key].choice)
             if key in method.options and (value != option.default or key == "seed"):
                 arguments[option.argument or key] = list(value) if option.kind == "columns" else value
         return Call(method.label, name, arguments)
@@ -139,7 +148,7 @@ class Form:
         for role, (label, help) in question.roles.items():
             self._roles[role].describe(label, help)
         if self._asked.value == "varying":
-            self._roles["instruments"].control.value = ()  # another question's features are no instrument
+            self._roles["instruments"].choice = ()  # another question's features are no instrument
         self._methods = {
             name: w.Checkbox(method.chosen, description=method.label, indent=False)
             for name, method in question.methods.items()
@@ -154,7 +163,7 @@ class Form:
             key: Field(option.label, _control(option, self._columns), option.help)
             for key, option in question.options.items()
         }
-        self._options["cluster"].control.value = cluster
+        self._options["cluster"].choice = cluster
         for control in [*self._methods.values(), *(field.control for field in self._options.values())]:
             control.observe(self._changed, "value")
         self._method_box.children = list(self._method_rows.values())
@@ -181,7 +190,7 @@ def _control(option: Option, columns: Sequence[str]) -> w.Widget:
         picker.offer(columns)
         return picker
     if option.kind == "menu":
-        return w.Dropdown(options=list(option.menu.items()), value=option.default)
+        return Menu(option.menu.items())
     if option.kind == "switch":
         return w.Checkbox(option.default, indent=False)
     return w.IntText(option.default) if option.kind == "whole" else w.Text()

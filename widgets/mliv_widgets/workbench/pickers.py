@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import ipywidgets as w
 import traitlets
+
+SEARCH_ABOVE = 25  # columns
 
 
 class Field(w.HBox):
@@ -20,6 +22,14 @@ class Field(w.HBox):
         self.add_class("mliv-field")
         self.describe(label, help)
 
+    @property
+    def choice(self) -> Any:
+        return self.control.choice if isinstance(self.control, Menu) else self.control.value
+
+    @choice.setter
+    def choice(self, choice: Any) -> None:
+        setattr(self.control, "choice" if isinstance(self.control, Menu) else "value", choice)
+
     def describe(self, label: str, help: str) -> None:
         self._label.value, self._help.value = label, help
         show(self._help, bool(help))
@@ -32,47 +42,71 @@ def show(widget: w.DOMWidget, visible: bool) -> None:
     widget.layout.display = None if visible else "none"
 
 
-class OneColumn(w.Dropdown):
-    """Its value is a column's name, or None."""
+class Menu(w.Dropdown):
+    """Its `choice` may be None, which a plain dropdown would show as a blank."""
 
+    def __init__(self, entries: Iterable[tuple[str, Any]] = ()) -> None:
+        super().__init__()
+        self.fill(entries)
+
+    def fill(self, entries: Iterable[tuple[str, Any]]) -> None:
+        self.entries = tuple(entries)
+        self.index = None
+        self.options = [(label, place) for place, (label, _) in enumerate(self.entries)]
+        self.index = 0 if self.entries else None
+
+    @property
+    def choice(self) -> Any:
+        return self.entries[self.value or 0][1] if self.entries else None
+
+    @choice.setter
+    def choice(self, choice: Any) -> None:
+        self.value = [value for _, value in self.entries].index(choice)
+
+
+class OneColumn(Menu):
     def offer(self, columns: Sequence[str]) -> None:
-        self.options = [("(none)", None), *((name, name) for name in columns)]
-        self.index = 0
+        self.fill([("(none)", None), *((name, name) for name in columns)])
 
 
 class ManyColumns(w.HBox):
-    """Pick from a menu, or type to search. Its value is a tuple of names.
-
-    The menu also adds a numbered family, such as z1 to z140, in one go.
-    """
+    """Its value is a tuple of names. The menu also adds a numbered family, such as z1 to z140, in one go."""
 
     value = traitlets.Tuple()
 
     def __init__(self) -> None:
-        self._menu = w.Dropdown().add_class("mliv-menu")
-        self._tags = w.TagsInput(allow_duplicates=False, placeholder="or type a name").add_class("mliv-tags")
-        self._clear = w.Button(description="Clear").add_class("mliv-small")
-        super().__init__([self._menu, self._tags, self._clear])
+        self._menu = Menu().add_class("mliv-menu")
+        self._search = w.Combobox(placeholder="Search", continuous_update=False).add_class("mliv-menu")
+        self._tags = w.TagsInput(allow_duplicates=False).add_class("mliv-tags")
+        self._clear = w.Button().add_class("mliv-small")
+        super().__init__([self._menu, self._search, self._clear, self._tags])
+        self.add_class("mliv-many")
         traitlets.link((self, "value"), (self._tags, "value"), transform=(list, tuple))
-        self._menu.observe(self._add, "value")
+        self._menu.observe(lambda _: self._add(self._menu.choice), "value")
+        self._search.observe(
+            lambda change: self._add([change.new] if change.new in self._search.options else []), "value"
+        )
         self._clear.on_click(lambda _: self.set_trait("value", ()))
-        self.observe(lambda _: show(self._clear, len(self.value) > 3), "value")
+        self.observe(self._count, "value")
         show(self._clear, False)
 
     def offer(self, columns: Sequence[str]) -> None:
-        self.value = ()
-        self._tags.allowed_tags = list(columns)
+        self.value, self._search.options = (), list(columns)
         families = defaultdict(list)
         for name in columns:
             families[re.sub(r"\d+$", "", name)].append(name)
-        groups = [(f"All {len(f)}: {f[0]} to {f[-1]}", tuple(f)) for f in families.values() if len(f) > 2]
-        self._menu.options = [("Add a column", ()), *groups, *((name, (name,)) for name in columns)]
-        self._menu.index = 0
+        groups = [(f"All {len(f)}: {f[0]} to {f[-1]}", f) for f in families.values() if len(f) > 2]
+        self._menu.fill([("Add a column", []), *groups, *((name, [name]) for name in columns)])
+        show(self._search, len(columns) > SEARCH_ABOVE)
 
-    def _add(self, change: Any) -> None:
-        if change.new:
-            self.value = tuple(dict.fromkeys(self.value + change.new))
-            self._menu.index = 0
+    def _count(self, _: object) -> None:
+        self._clear.description = f"Clear {len(self.value)}"
+        show(self._clear, len(self.value) > 3)
+
+    def _add(self, names: list[str] | None) -> None:
+        if names:
+            self.value = tuple(dict.fromkeys([*self.value, *names]))
+            self._menu.index, self._search.value = 0, ""
 
 
 def heading(text: str) -> w.HTML:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -15,16 +16,12 @@ from mliv_widgets.workbench.sources import Source
 class Call:
     label: str
     function: str
-    arguments: dict[str, Any]
-
-    def code(self) -> str:
-        arguments = "".join(f", {name}={value!r}" for name, value in self.arguments.items())
-        return f"ml.{self.function}(roles, data{arguments})"
+    options: dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Every call gets the same roles, clusters and weights, and so the same rows."""
+    """Every call gets the same columns, clusters and weights, and so the same rows."""
 
     source: Source
     roles: dict[str, Any]
@@ -38,19 +35,18 @@ class Plan:
             if self.numeric
             else self.source.frame
         )
+
+        def progress(done: int, fraction: float, message: str = "") -> None:
+            report((done + fraction) / len(self.calls), f"{self.calls[done].label}: {message or 'Fitting'}")
+
         fits, refusals = {}, {}
         for done, call in enumerate(self.calls):
-
-            def progress(
-                fraction: float, message: str = "", done: int = done, label: str = call.label
-            ) -> None:
-                report((done + fraction) / len(self.calls), f"{label}: {message or 'fitting'}")
-
-            progress(0)
-            estimator = getattr(ml, call.function)
-            watch = {"progress": progress} if "progress" in signature(estimator).parameters else {}
+            progress(done, 0)
+            estimator, (roles, options) = getattr(ml, call.function), self._arguments(call)
+            if "progress" in signature(estimator).parameters:
+                options = options | {"progress": partial(progress, done)}
             try:
-                fits[call.label] = estimator(ml.Roles(**self.roles), data, **call.arguments, **watch)
+                fits[call.label] = estimator(ml.Roles(**roles), data, **options)
             except ml.InputError as refusal:
                 refusals[call.label] = refusal
         return fits, refusals
@@ -59,9 +55,15 @@ class Plan:
         lines = ["import mliv_nb as ml", "", self.source.code]
         if self.numeric:
             lines.append(f"data = data.astype({dict.fromkeys(self.numeric, 'float')!r})")
-        lines += ["roles = ml.Roles(", *(f"    {role}={names!r}," for role, names in self.roles.items()), ")"]
-        calls = [f"    {call.label!r}: {call.code()}," for call in self.calls if call.label not in without]
-        return "\n".join([*lines, "results = {", *calls, "}", "ml.compare(results)"])
+        definitions, calls = {}, []
+        for call in (call for call in self.calls if call.label not in without):
+            roles, options = self._arguments(call)
+            variable = "deep_roles" if call.function == "deep" else "roles"
+            listed = "".join(f"    {role}={names!r},\n" for role, names in roles.items())
+            definitions[variable] = f"{variable} = ml.Roles(\n{listed})"
+            given = "".join(f", {name}={value!r}" for name, value in options.items())
+            calls.append(f"    {call.label!r}: ml.{call.function}({variable}, data{given}),")
+        return "\n".join([*lines, *definitions.values(), "results = {", *calls, "}", "ml.compare(results)"])
 
     def describe(self) -> str:
         """A short line for the list of specifications tried."""
@@ -70,13 +72,18 @@ class Plan:
             chosen = self.roles.get(role, [])
             return " + ".join(chosen[:6]) + (f" + {len(chosen) - 6} more" if len(chosen) > 6 else "")
 
-        treated = (
-            f"[{names('treatments')} ~ {names('instruments')}]"
-            if names("instruments")
-            else names("treatments")
-        )
-        text = f"{self.roles['outcome']} ~ {' + '.join(filter(None, [treated, names('controls')]))}"
-        options = {name: value for call in self.calls for name, value in call.arguments.items()}
-        options |= {"categorical": self.roles.get("categorical"), "numeric": list(self.numeric)}
-        shown = {name: value for name, value in options.items() if value or name in ("learner", "at")}
-        return ", ".join([text, *(f"{name}={value!r}" for name, value in shown.items())])
+        treated = names("treatments")
+        if "instruments" in self.roles:
+            treated = f"[{treated} ~ {names('instruments')}]"
+        formula = f"{self.roles['outcome']} ~ {' + '.join(filter(None, [treated, names('controls')]))}"
+        options = {name: value for call in self.calls for name, value in call.options.items()}
+        types = {"categorical": self.roles.get("categorical"), "numeric": list(self.numeric)}
+        options |= {name: columns for name, columns in types.items() if columns}
+        return ", ".join([formula, *(f"{name}={value!r}" for name, value in options.items())])
+
+    def _arguments(self, call: Call) -> tuple[dict[str, Any], dict[str, Any]]:
+        """What is a control to the other methods is a covariate to a deep model."""
+        if call.function != "deep":
+            return self.roles, call.options
+        roles = dict(self.roles)
+        return roles, {"covariates": roles.pop("controls"), **call.options}
