@@ -16,6 +16,7 @@ from mliv_nb.predicted.selection import Trees
 from mliv_nb.progress import Progress, Tracker
 
 STRONG_F, USABLE_F = 10, 4  # for the typical tree, and for any tree that is averaged
+DISAGREES = 2.58
 FEWEST_TEST_ROWS, FEWEST_OF_A_CLASS = 50, 20  # with fewer, the F itself cannot be trusted
 
 
@@ -74,6 +75,10 @@ def ensemble_iv(
         keep = strength > USABLE_F
         wider = 1 / (1 - 1.96**2 / typical)  # Fieller's factor for a ratio whose denominator is uncertain
         slope = _average_slope(problem, forest, grown, own[keep], weights[keep], cleaning[:, keep] * wider)
+    if abs((slope - problem.regress(problem.y, problem.x, labelled=True).slope).t) > DISAGREES:
+        problem.notes.append(
+            "The slope disagrees with labelled-only OLS at 1%. Trust prediction_powered() instead."
+        )
     x_on_w = problem.regress(problem.x, labelled=True)
     return problem.report(
         "EnsembleIV",

@@ -9,11 +9,30 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 MAX_PASSES = 15
 MAX_ATTEMPTS = 8
 BLOCK_ROWS = 1024
+
+
+def plug_in_lasso(columns: ArrayLike, target: ArrayLike) -> np.ndarray:
+    """Which ``columns`` one lasso of ``target`` selects, as a mask.
+
+    On centred data it minimises ``|y - Xb|^2 + sum_j L psi_j |b_j|``. ``L`` grows with the rows and columns,
+    and ``psi_j = sqrt(mean(x_j^2 e^2))`` is updated from the residual ``e`` until the selection repeats.
+
+    Examples
+    --------
+    >>> x = np.random.default_rng(0).normal(size=(200, 4))
+    >>> plug_in_lasso(x[:, :3], x[:, 1] + x[:, 3]).tolist()
+    [False, True, False]
+    """
+    x, y = np.asarray(columns, dtype=float), np.asarray(target, dtype=float)[:, None]
+    sums = cross_products(x, y)
+    lasso = Lassos(len(x), sums[:-1, :-1], sums[-1:, :-1], sums[-1, -1:], (x, y))
+    return lasso.select(np.ones((1, x.shape[1]), dtype=bool))[0]
 
 
 def blocks(*arrays: np.ndarray) -> Iterator[np.ndarray]:

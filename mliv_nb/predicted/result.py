@@ -25,6 +25,9 @@ class ForestRecord:
         The number of trees with each status, in the order of the steps that lose them.
     chosen : str or None
         The kept tree with the least criterion.
+    correlations, error_correlations : pandas.DataFrame
+        The correlation of each column's tree with each row's tree (on unlabelled rows) and with its error
+        (on test rows).
     """
 
     trees: pd.DataFrame
@@ -32,21 +35,22 @@ class ForestRecord:
     std_errors: pd.DataFrame
     counts: pd.Series
     chosen: str | None
-    names: pd.Index
+    correlations: pd.DataFrame
+    error_correlations: pd.DataFrame
     candidates: np.ndarray
     rounds: list[tuple[np.ndarray, np.ndarray]]
 
     def steps(self, tree: str) -> pd.DataFrame:
         """Which trees are still candidates to instrument ``tree``: one row of booleans after each step."""
         one_of("tree", tree, self.trees.index.tolist())
-        row = self.names.get_loc(tree)
+        row = self.correlations.columns.get_loc(tree)
         sets = {"start": (last := self.candidates[row])}
         for number, (valid, strong) in enumerate(self.rounds, start=1):
             sets |= {f"round {number}: valid": valid[row], f"round {number}: strong": strong[row]}
             if (strong[row] == last).all() or not strong[row].any():
                 break
             last = strong[row]
-        return pd.DataFrame(list(sets.values()), list(sets), self.names)
+        return pd.DataFrame(list(sets.values()), list(sets), self.correlations.columns)
 
 
 class PredictedFit(Fit):

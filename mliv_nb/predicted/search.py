@@ -110,4 +110,5 @@ class Search:
         )
         counts = frame["status"].value_counts().reindex(STATUSES, fill_value=0)
         chosen = names[self.ranked[0]] if self.ranked.size else None
-        return ForestRecord(frame, params, errors, counts, chosen, names, self.candidates, self.rounds)
+        alike, leaks = (pd.DataFrame(matrix, names, names) for matrix in trees.correlations())
+        return ForestRecord(frame, params, errors, counts, chosen, alike, leaks, self.candidates, self.rounds)

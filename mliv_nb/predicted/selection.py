@@ -119,6 +119,12 @@ class Trees:
         left = lassos.total - (fitted * lassos.cross).sum(axis=1)
         return 1 - _ratio(left * (lassos.n - 1), lassos.total * (lassos.n - used - 1) * (used > 0))
 
+    def correlations(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of the trees with each tree, and with each tree's error."""
+        errors, gram = self.exclusion, self.gram[: self.test.shape[1], : self.test.shape[1]]
+        sizes = np.outer(gram.diagonal(), gram.diagonal()), np.outer(errors.total, errors.gram.diagonal())
+        return _ratio(gram, np.sqrt(sizes[0])), _ratio(errors.cross, np.sqrt(sizes[1]))
+
     @cached_property
     def exclusion(self) -> Lassos:
         """Regressions of each tree's error on the trees."""

@@ -10,11 +10,12 @@ from mliv_nb import datasets
 from mliv_nb.errors import InputError, listing, whole_number
 from mliv_nb.simulate.base import Sample
 
-__all__ = ["bike", "predicted_covariate"]
+__all__ = ["bike", "plug_in_draws", "predicted_covariate"]
 
 MONTHS = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"]
 WEATHER = ["clear", "cloudy/misty", "light rain/snow", "heavy rain/snow"]
 MOST_ROWS = 10_000_000
+PLUG_IN_TREES, PLUG_IN_ROWS = [1, 2, 3, 5, 10, 30, 100], [100, 200, 500, 1000, 2000, 5000, 10_000]
 
 
 @dataclass(frozen=True)
@@ -129,3 +130,59 @@ def bike(
     x = rentals > rentals.quantile(0.75) if binary else np.log(rentals)
     extra = direct * (temperature - temperature.mean()) / temperature.std()
     return predicted_covariate(features, x, n, seed, labelled, noise, 1.0 if binary else 10.0, extra)
+
+
+def plug_in_draws(
+    labelled: int = 1000, binary: bool = False, draws: int = 200, seed: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The naive slope's sampling distribution on :func:`bike`, for one forest, fast enough for a slider.
+
+    Parameters
+    ----------
+    labelled, binary, seed
+        As in :func:`bike`. The forest trains on all the labelled rows.
+    draws
+        The number of samples of unlabelled rows, each with a new outcome and no controls.
+
+    Returns
+    -------
+    predictions : pandas.DataFrame
+        For the unlabelled rows, the true ``x`` and a column for each number of trees.
+    slopes : pandas.DataFrame
+        By number of ``trees`` and of ``rows``, each draw's ``slope`` and whether its 95% interval ``covered``.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> predictions, slopes = ml.simulate.plug_in_draws(draws=20)
+    >>> bool(slopes.loc[(1, 10_000), "slope"].mean() < 0.5 < slopes.loc[(100, 10_000), "slope"].mean())
+    True
+    """
+    from sklearn.ensemble import RandomForestRegressor
+
+    whole_number("draws", draws, 1, 2000)
+    whole_number("labelled", labelled, 50, 5000)
+    data, rng = bike(seed=seed, labelled=labelled, binary=binary).data, np.random.default_rng(seed)
+    features, x = data.loc[:, "season":"windspeed"].to_numpy(), data["x_true"].to_numpy()
+    forest = RandomForestRegressor(100, max_features=3, random_state=seed).fit(
+        features[:labelled], x[:labelled]
+    )
+    totals = np.cumsum([tree.predict(features[labelled:]) for tree in forest], axis=0)
+    means = {count: totals[count - 1] / count for count in PLUG_IN_TREES}
+    predictions = pd.DataFrame({count: 1.0 * (p > 0.5) if binary else p for count, p in means.items()})
+
+    rows, n = rng.integers(len(predictions), size=(draws, PLUG_IN_ROWS[-1])), np.array(PLUG_IN_ROWS)
+    y = 0.5 * x[labelled:][rows] + rng.normal(0, 2, rows.shape)
+
+    def mean(values: np.ndarray) -> np.ndarray:  # over the first n rows of each draw, for every n
+        return np.add.reduceat(values, np.r_[0, n[:-1]], axis=1).cumsum(axis=1) / n
+
+    found, y_mean, y_square = {}, mean(y), mean(y * y)
+    for count in PLUG_IN_TREES:
+        p = predictions[count].to_numpy()[rows]
+        spread = np.maximum(mean(p * p) - mean(p) ** 2, 1e-12)
+        slope = (mean(p * y) - mean(p) * y_mean) / spread
+        error = np.sqrt(((y_square - y_mean**2) / spread - slope**2) / (n - 2))
+        for size, b, se in zip(PLUG_IN_ROWS, slope.T, error.T, strict=True):
+            found[count, size] = pd.DataFrame({"slope": b, "covered": abs(b - 0.5) < 1.96 * se})
+    return predictions.assign(x=x[labelled:]), pd.concat(found, names=["trees", "rows"])

@@ -105,6 +105,9 @@ def test_each_trees_numbers_and_the_papers_choice_match_linearmodels(data):
         assert row.f_stat == pytest.approx(core.first_stage["f_stat"].iloc[0])
         error = IV2SLS(test[tree] - test.x, test[list(row.instruments)].assign(one=1), None, None).fit()
         assert row.exclusion_r2 == pytest.approx(error.rsquared_adj)
+        np.testing.assert_allclose(fit.forest.correlations.loc[tree], unlabelled[NAMES].corr()[tree])
+        leaks = test[NAMES].corrwith(test[tree] - test.x)
+        np.testing.assert_allclose(fit.forest.error_correlations.loc[tree], leaks)
         assert (row.status == "kept") == (hotelling < stats.chi2.ppf(0.95, 3))
         if row.status == "kept":
             criterion[tree] = gap @ gap + np.trace(peer.cov)

@@ -1,0 +1,46 @@
+"""Each panel's picture tells the story that its lesson tells."""
+
+import pytest
+
+from mliv_widgets.panels import predicted
+from mliv_widgets.panels.predicted import corrections, sensitivity
+
+
+def test_more_rows_keep_the_bias_and_lose_coverage():
+    panel = predicted.PlugInPanel()
+    means = panel.state[1].groupby(["trees", "rows"]).mean()
+    few, many = means.loc[(100, 500)], means.loc[(100, 10_000)]
+    assert many.slope == pytest.approx(few.slope, abs=0.015) and many.slope > 0.52
+    assert many.covered < 0.6 and few.covered > 0.85
+    assert means.loc[(1, 10_000)].slope < 0.46
+    assert f"{many.slope:.2f}" in panel.set(rows=10_000).caption
+    assert "averages 0.3" in panel.set(binary=True).run().set().caption
+
+
+def test_the_selection_steps_down_to_the_trees_instruments():
+    panel = predicted.SelectionPanel()
+    assert "all 99 other trees" in panel.caption
+    assert "predict its error" in panel.set(step=1).caption
+    for tree in (3, 14):
+        row = panel.state.trees.loc[f"tree{tree}"]
+        assert f"leaves {len(row.instruments)}. The search ends" in panel.set(tree=tree, step="last").caption
+    medians = panel.state.trees.median(numeric_only=True)
+    assert medians.f_stat > medians.f_stat_before and 0 < medians.exclusion_r2 < medians.exclusion_r2_before
+
+
+def test_the_sensitivity_controls_reach_the_fits(monkeypatch):
+    monkeypatch.setattr(sensitivity, "SAMPLES", 2)
+    panel = predicted.SensitivityPanel(unlabelled=100, training=200, trees=25).run().set(sample=2)
+    fit, _ = panel.state[1]
+    assert (fit.nobs, fit.labelled, len(fit.forest.trees)) == (500, 400, 25)
+    assert f"ForestIV {fit.params['x']:.3f}" in panel.caption
+
+
+def test_a_direct_effect_breaks_the_methods_that_assume_exclusion(monkeypatch):
+    monkeypatch.setattr(corrections, "SAMPLES", 1)
+    panel = predicted.CorrectionsPanel().run().set()
+    assert "in 0 of 1" in panel.caption and "in 1 of 1" in panel.set(direct=True).caption
+    fits = panel.state.query("direct").set_index("name")
+    holds = fits.eval("low < all_labels < high")
+    assert holds[["prediction_powered", "calibrated", "labelled_only"]].all()
+    assert not holds[["ensemble_iv", "simex", "moment_corrected", "latent_iv"]].any()

@@ -1,0 +1,8 @@
+"""Panels for predicted covariates."""
+
+from mliv_widgets.panels.predicted.corrections import CorrectionsPanel
+from mliv_widgets.panels.predicted.plug_in import PlugInPanel
+from mliv_widgets.panels.predicted.selection import SelectionPanel
+from mliv_widgets.panels.predicted.sensitivity import SensitivityPanel
+
+__all__ = ["CorrectionsPanel", "PlugInPanel", "SelectionPanel", "SensitivityPanel"]
