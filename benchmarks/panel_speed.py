@@ -90,7 +90,7 @@ def redraw(box: Locator, key: str) -> float:
     handle = box.locator(".timed .noUi-handle")
     box.locator("img").scroll_into_view_if_needed()
     handle.focus()
-    box.page.wait_for_timeout(150)  # let the last redraw's messages drain
+    box.page.wait_for_timeout(250)  # so that whatever follows the last redraw does not slow this one
     box.evaluate(WATCH)
     box.page.keyboard.press(key)
     return box.page.evaluate("window.redrawn")
@@ -118,8 +118,10 @@ def measure(lessons: list[Lesson], folder: Path) -> pd.DataFrame:
         page = browser.new_page(viewport={"width": 1366, "height": 1400})
         server.visit(page)
         lab.execute(page, "docmanager:open", path="timing.ipynb")
-        for lesson in lessons:
-            lab.run_cells(page, "notebook:run-cell-and-select-next")
+        page.wait_for_function("jupyterapp.shell.currentWidget?.context?.isReady")
+        for place, lesson in enumerate(lessons):
+            page.evaluate("place => { jupyterapp.shell.currentWidget.content.activeCellIndex = place; }", place)
+            lab.run_cells(page, "notebook:run-cell")
             panel, name = live_slider(lesson)
             times: dict[str, list[float]] = {".mliv-panel": [], ".widget-interact": []}
             for turn, key in enumerate(keys(panel.controls[name])):
