@@ -65,7 +65,7 @@ def calibrated(
     Calibrated 0.5
     """
     problem = Problem(formula, data, cluster)
-    prediction = problem.predict(learner, seed, progress)
+    prediction = _tamed(problem, problem.predict(learner, seed, progress))
     if reason := problem.obstacle(prediction):
         return problem.fall_back(reason)
     b, c, sampling_gap = _slopes(problem, prediction)
@@ -118,12 +118,21 @@ def prediction_powered(
     True
     """
     problem = Problem(formula, data, cluster)
-    prediction = problem.predict(learner, seed, progress)
+    prediction = _tamed(problem, problem.predict(learner, seed, progress))
     if reason := problem.obstacle(prediction):
         return problem.fall_back(reason)
     b, _, sampling_gap = _slopes(problem, prediction)
     estimate = _with_controls(problem, corrected(b, sampling_gap), prediction)
     return problem.report("Prediction-powered", estimate, _ALL_LABELS)
+
+
+def _tamed(problem: Problem, prediction: np.ndarray) -> np.ndarray:
+    """Pull in values far beyond those on labelled rows. One of them could pass for a large, precise gap."""
+    known = prediction[problem.labelled]
+    tamed = prediction.clip(known.min() - np.ptp(known), known.max() + np.ptp(known))
+    if np.ptp(known) and (count := (tamed != prediction).sum()):
+        problem.notes.append(f"Clipped {count:,} predictions that lie far beyond those of the labelled rows.")
+    return tamed
 
 
 def _slopes(problem: Problem, prediction: np.ndarray) -> tuple[Estimate, Estimate, Estimate]:

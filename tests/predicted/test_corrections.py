@@ -127,6 +127,15 @@ def test_a_guess_that_peeks_at_the_outcome_is_caught(simulate):
     assert ml.calibrated(GUESS, simulate().eval("guess = guess + u"), None).method == "Prediction-powered"
 
 
+@pytest.mark.parametrize("method", [ml.calibrated, ml.prediction_powered])
+def test_one_wild_prediction_does_not_move_the_slope(simulate, method):
+    data = simulate()
+    clean, wild = (
+        method(GUESS, d, None) for d in (data, data.assign(guess=data.guess.mask(data.index == 999, 1e6)))
+    )
+    assert abs(wild.params["x"] - clean.params["x"]) < clean.bse["x"] and "Clipped 1 " in wild.notes[-1]
+
+
 def test_a_rows_prediction_never_uses_its_own_label_or_cluster(simulate):
     data = simulate().assign(x=lambda d: d.x * 0 + np.random.default_rng(0).normal(size=60)[d.group])
     options = {
