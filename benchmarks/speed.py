@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 
 import pandas as pd
 import pyfixest
@@ -96,13 +97,13 @@ def through_the_workbench(case: Case, sample: Sample) -> Callable[[], object]:
 
 def rows(case: Case) -> list[dict[str, object]]:
     found: list[dict[str, object]] = []
+    quiet = {"progress": False} if "progress" in signature(getattr(ml, case.method)).parameters else {}
     for n in (case.usual // 4, case.usual, 10 * case.usual):
         sample = case.simulator(n=n, seed=SEED)
 
         def function(sample: Sample = sample) -> object:
             return getattr(ml, case.method)(sample.formula, sample.data, **sample.options, **quiet).conf_int()
 
-        quiet = {"progress": False} if case.simulator is not LINEAR and case.method != "labelled_only" else {}
         calls = {"function": function, "panel": through_the_workbench(case, sample)}
         calls |= {"peer": partial(case.peer, sample)} if case.peer else {}
         if not found:

@@ -46,6 +46,18 @@ def test_thirty_quick_moves_draw_only_the_last():
     assert panel.set().caption == "live 30, slow 0" and len(panel.drawn) <= 3
 
 
+def test_on_screen_the_next_picture_is_drawn_ahead_and_never_outlives_its_fit():
+    panel = Probe()
+    panel._repr_mimebundle_()
+    assert panel.set(live=1).caption == "live 1, slow 0" and panel.drawn == [0, 1, 2]
+    panel.gate.clear()
+    panel.inputs["live"].value = 2
+    assert panel.caption == "live 2, slow 0"  # at once, with no drawing
+    panel.gate.set()
+    assert panel.set(slow=1).run().set().set(live=1).caption == "live 1, slow 1"
+    assert panel.set(live=38).status.value == ""  # the guess at 39 fails unseen
+
+
 def test_slow_controls_wait_for_the_button_and_mark_the_picture_stale():
     panel = Probe().set(slow=1, live=2)
     assert panel.caption == "live 2, slow 0" and "out of date" in panel.status.value

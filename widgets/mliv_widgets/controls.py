@@ -20,6 +20,12 @@ class Control:
     def build(self) -> widgets.ValueWidget:
         raise NotImplementedError
 
+    def likely_next(self, old: Any, new: Any) -> list[Any]:
+        """The value one step on from a move, then the one a step back."""
+        before, place = (list(self.values).index(value) for value in (old, new))
+        step = 1 if place > before else -1
+        return [self.values[near] for near in (place + step, place - step) if 0 <= near < len(self.values)]
+
     def _choices(self, kind: type) -> widgets.ValueWidget:
         options = [(self.text(value), value) for value in self.values]
         style, layout = {"description_width": "170px"}, {"width": "410px", "max_width": "98%"}

@@ -1,8 +1,11 @@
 """The base of every panel: controls in, a pure function, a picture out."""
 
 import os
+import threading
 from base64 import b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -12,6 +15,9 @@ from mliv_widgets.canvas import Canvas
 from mliv_widgets.controls import Control
 from mliv_widgets.frames import BOOK_VARIABLE, IMAGE_STYLE, Frame, frames_html, spread
 from mliv_widgets.jobs import Report, Runner, explain
+
+Picture = tuple[str, bytes]  # a caption and a PNG
+_MOST_KEPT = 200
 
 
 class Panel:
@@ -48,11 +54,13 @@ class Panel:
         self.state: Any = None
         self.caption, self.png = "", b""
         self._prepared_for: dict[str, Any] | None = None
+        self._ready: dict[tuple[Any, ...], Picture] = {}
+        self._moves, self._shown_move, self._showing, self._on_screen = 0, 0, threading.Lock(), False
         self._wanted = None if self.waits else self._values(slow=True)
 
         self.button.on_click(lambda _: self.run())
-        for name, control in self.controls.items():
-            self.inputs[name].observe(lambda _, slow=control.slow: self._changed(slow), "value")
+        for name, widget in self.inputs.items():
+            widget.observe(partial(self._changed, name), "value")
         buttons = [self.button] if self.waits or self._values(slow=True) else []
         inputs = widgets.HBox([*self.inputs.values(), *buttons], layout={"flex_flow": "row wrap"})
         heading = widgets.HTML(f"<b>{escape(self.question)}</b>")
@@ -88,26 +96,52 @@ class Panel:
     def _values(self, slow: bool) -> dict[str, Any]:
         return {name: value for name, value in self.values.items() if self.controls[name].slow == slow}
 
-    def _changed(self, slow: bool) -> None:
-        if slow:
+    def _changed(self, name: str, change: Any) -> None:
+        if self.controls[name].slow:
             self._mark()
         elif self._wanted is not None:
-            self.runner.submit(self._update)
+            self._moves += 1
+            live = self._values(slow=False)
+            if self._wanted == self._prepared_for and (ready := self._ready.get(_key(live))):
+                self._show(ready, self._moves)
+            guesses = self.controls[name].likely_next(change.old, change.new) if self._on_screen else []
+            self.runner.submit(
+                lambda report: self._update(report, [live | {name: guess} for guess in guesses])
+            )
 
-    def _update(self, report: Report) -> None:
-        self._paint(self._wanted or {}, self._values(slow=False), report)
-        self.png = self.canvas.encode()
-        source, caption = b64encode(self.png).decode(), escape(self.caption)
-        self.picture.value = (
-            f'<img src="data:image/png;base64,{source}" alt="{caption}" style="{IMAGE_STYLE}">'
-            f'<p style="line-height:1.4;max-width:860px">{caption}</p>'
-        )
-        self._mark()
+    def _update(self, report: Report, guesses: Sequence[dict[str, Any]] = ()) -> None:
+        move = self._moves
+        self._show(self._render(self._values(slow=False), report), move)
+        # While the user looks at this picture, draw those that the next key press may ask for.
+        for live in guesses:
+            if move == self._moves:
+                with suppress(Exception):  # an error is shown if the user does go there
+                    self._render(live, report)
 
-    def _paint(self, slow: dict[str, Any], live: dict[str, Any], report: Report) -> None:
+    def _render(self, live: dict[str, Any], report: Report) -> Picture:
+        if self._wanted != self._prepared_for or not self._on_screen or len(self._ready) > _MOST_KEPT:
+            self._ready = {}
+        if _key(live) not in self._ready:
+            caption = self._paint(self._wanted or {}, live, report)
+            self._ready[_key(live)] = caption, self.canvas.encode()
+        return self._ready[_key(live)]
+
+    def _show(self, picture: Picture, move: int) -> None:
+        with self._showing:
+            if move < self._shown_move:
+                return  # a later move was answered while this one was being drawn
+            (self.caption, self.png), self._shown_move = picture, move
+            source, caption = b64encode(self.png).decode(), escape(self.caption)
+            self.picture.value = (
+                f'<img src="data:image/png;base64,{source}" alt="{caption}" style="{IMAGE_STYLE}">'
+                f'<p style="line-height:1.4;max-width:860px">{caption}</p>'
+            )
+            self._mark()
+
+    def _paint(self, slow: dict[str, Any], live: dict[str, Any], report: Report) -> str:
         if slow != self._prepared_for:
             self.state, self._prepared_for = self.prepare(report, **slow), slow
-        self.caption = self.draw(self.canvas.blank(), self.state, **live)
+        return self.draw(self.canvas.blank(), self.state, **live)
 
     def _mark(self, problem: str = "") -> None:
         """Keep the old picture, but say so when it no longer matches the controls."""
@@ -126,16 +160,15 @@ class Panel:
         for value in spread(control.values, self.values[name], 5 if control.slow else 11):
             slow, live = self._values(slow=True), self._values(slow=False)
             (slow if control.slow else live)[name] = value
-            self._paint(slow, live, _ignore)
+            caption = self._paint(slow, live, _ignore)
             frames.append(
-                Frame(
-                    control.text(value), self.caption, self.canvas.encode("webp"), value == self.values[name]
-                )
+                Frame(control.text(value), caption, self.canvas.encode("webp"), value == self.values[name])
             )
         return frames
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         if not os.environ.get(BOOK_VARIABLE):
+            self._on_screen = True
             return self.view._repr_mimebundle_(**options) | {"text/plain": repr(self)}
         main, *others = self.controls.items()
         fixed = [f"{control.label}: {control.text(self.values[name])}" for name, control in others]
@@ -143,6 +176,10 @@ class Panel:
 
     def __repr__(self) -> str:
         return f"{self.question} (Run this cell in JupyterLab to use the panel.)"
+
+
+def _key(live: dict[str, Any]) -> tuple[Any, ...]:
+    return tuple(live.values())
 
 
 def _ignore(fraction: float, message: str = "") -> None:
