@@ -59,7 +59,11 @@ def main(sizes: list[int]) -> None:
     for call in (ours, peer):  # neither pays for its imports
         call(ml.simulate.confounded(200))
     saved = RESULTS / f"{NAME}.json"
-    kept = [row for row in json.loads(saved.read_text())["rows"] if row["Rows"] not in sizes] if saved.exists() else []
+    kept = (
+        [row for row in json.loads(saved.read_text())["rows"] if row["Rows"] not in sizes]
+        if saved.exists()
+        else []
+    )
     table = pd.DataFrame(kept + [row for n in sizes for row in timed(n)])
     save(NAME, table.sort_values("Rows", kind="stable").round(1), seeds=str(FIRST_SEED))
 

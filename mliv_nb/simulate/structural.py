@@ -10,7 +10,7 @@ from scipy import special, stats
 from mliv_nb.errors import one_of, whole_number
 from mliv_nb.simulate.base import Sample
 
-__all__ = ["confounded", "lender"]
+__all__ = ["confounded", "lender", "aipw_draws"]
 
 MODELS = [
     *("linear", "partially_linear", "partially_linear_logit", "gaussian", "logit", "probit", "poisson"),
@@ -23,6 +23,16 @@ RATES = (2.0, 20.0)
 def _frame(x: np.ndarray, **columns: np.ndarray) -> tuple[pd.DataFrame, str]:
     names = [f"x{j}" for j in range(len(x))]
     return pd.DataFrame(columns | dict(zip(names, x, strict=True))), " + ".join(names)
+
+
+def true_intercept(x: np.ndarray) -> np.ndarray:
+    """``a(x)`` of ``confounded``, with one covariate to a row of ``x``."""
+    return np.sin(np.pi * x[0]) + x[1] ** 2 - 1 / 3 + 0.5 * x[3]
+
+
+def true_slope(x: np.ndarray) -> np.ndarray:
+    """``b(x)`` of ``confounded``."""
+    return 1 + 0.5 * x[0] + 0.5 * np.cos(np.pi * x[2])
 
 
 def confounded(n: int = 2000, model: str = "linear", confounding: float = 1.0, seed: int = 0) -> Sample:
@@ -57,8 +67,7 @@ def confounded(n: int = 2000, model: str = "linear", confounding: float = 1.0, s
     one_of("model", model, MODELS)
     rng = np.random.default_rng(seed)
     x = rng.uniform(-1, 1, (10, n))
-    a = np.sin(np.pi * x[0]) + x[1] ** 2 - 1 / 3 + 0.5 * x[3]
-    b = np.ones(n) if model.startswith("partially") else 1 + 0.5 * x[0] + 0.5 * np.cos(np.pi * x[2])
+    a, b = true_intercept(x), np.ones(n) if model.startswith("partially") else true_slope(x)
     mean_t = confounding * (0.7 * np.sin(np.pi * x[0]) + 0.5 * x[3])
     t, noise = mean_t + rng.normal(size=n), rng.normal(size=n)
     index, formula, truth = a + b * t, "y ~ t", {"t": 1.0}
@@ -89,8 +98,54 @@ def confounded(n: int = 2000, model: str = "linear", confounding: float = 1.0, s
             _, columns["s1"], columns["s2"] = special.softmax(utility + 0.7 * rng.normal(size=(3, n)), axis=0)
             formula = "s1 + s2 ~ p1 + p2"
     data, covariates = _frame(x, **columns, true_a=a, true_b=b, true_mean_t=mean_t)
-    options: dict[str, Any] = {"covariates": covariates, "model": {"iv": "linear", "shares": "multinomial"}.get(model, model)}
+    options: dict[str, Any] = {
+        "covariates": covariates,
+        "model": {"iv": "linear", "shares": "multinomial"}.get(model, model),
+    }
     return Sample(data, formula, pd.Series(truth), options)
+
+
+@cache
+def _experiments(draws: int, n: int) -> tuple[np.ndarray, ...]:
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-1, 1, (draws, n)).astype(np.float32)
+    treated = rng.uniform(size=x.shape) < 0.5 + 0.3 * x
+    return x, treated, rng.normal(size=x.shape).astype(np.float32)
+
+
+def aipw_draws(outcome_error: float, propensity_error: float, draws: int = 400, n: int = 500) -> pd.DataFrame:
+    """The plug-in and corrected estimates of a mean effect of 1 in many samples, with errors that you set.
+
+    Here ``y = x + (1 + x) t + N(0, 1)``, with ``x`` uniform on (-1, 1) and ``P(t = 1) = 0.5 + 0.3 x``. Each sample
+    gives one row of the frame. The same samples are used at any errors.
+
+    Parameters
+    ----------
+    outcome_error
+        How far, from 0 to 1, the fitted mean outcomes are shrunk towards those of a fit that ignores ``x``.
+    propensity_error
+        How far, from 0 to 1, the fitted propensity is shrunk towards a half.
+    draws, n
+        Samples, and rows in each.
+
+    Examples
+    --------
+    >>> import mliv_nb as ml
+    >>> ml.simulate.aipw_draws(0.5, 0.0)[["Plug-in", "Corrected"]].mean().round(1).tolist()
+    [1.3, 1.0]
+    """
+    x, treated, noise = _experiments(draws, n)
+    miss_0, miss_1 = outcome_error * (-0.2 - x), outcome_error * (0.4 - 2 * x)  # fitted minus true means
+    propensity = 0.5 + 0.3 * (1 - propensity_error) * x
+    slope = 1 + x + miss_1 - miss_0
+    psi = slope + np.where(treated, (noise - miss_1) / propensity, (miss_0 - noise) / (1 - propensity))
+    covers = np.abs(psi.mean(1) - 1) < 1.96 * psi.std(1) / n**0.5
+    return pd.DataFrame({"Plug-in": slope.mean(1), "Corrected": psi.mean(1), "covers": covers})
+
+
+def repaid(rate: np.ndarray) -> np.ndarray:
+    """The chance that one of ``lender``'s borrowers repays."""
+    return special.expit(-DEFAULT_RISK[0] - DEFAULT_RISK[1] * rate)
 
 
 def _borrowers(x: np.ndarray, variety: float) -> tuple[np.ndarray, np.ndarray]:
@@ -104,7 +159,7 @@ def _lender_truth(variety: float) -> dict[str, float]:
     """By brute force, over evenly spread borrowers and a fine grid of rates."""
     x = 2 * stats.qmc.Sobol(3, seed=0).random(4096).T - 1
     (intercept, slope), rates = _borrowers(x, variety), np.linspace(*RATES, 721)[:, None]
-    profit = rates * special.expit(intercept + slope * rates) * special.expit(-DEFAULT_RISK[0] - DEFAULT_RISK[1] * rates)
+    profit = rates * special.expit(intercept + slope * rates) * repaid(rates)
     best, single = profit.max(0).mean(), profit.mean(1).max()
     found = {"best_price": rates[profit.argmax(0)].mean(), "best_profit": best, "single_profit": single}
     return {"rate": slope.mean()} | found | {"gain": best - single}
@@ -135,6 +190,8 @@ def lender(n: int = 5000, variety: float = 1.0, seed: int = 0) -> Sample:
     rng = np.random.default_rng(seed)
     x, rate = rng.uniform(-1, 1, (6, n)), rng.uniform(*RATES, n)
     a, b = _borrowers(x, variety)
-    data, covariates = _frame(x, takeup=rng.binomial(1, special.expit(a + b * rate)), rate=rate, true_a=a, true_b=b)
+    data, covariates = _frame(
+        x, takeup=rng.binomial(1, special.expit(a + b * rate)), rate=rate, true_a=a, true_b=b
+    )
     options = {"covariates": covariates, "model": "logit", "randomized": True}
     return Sample(data, "takeup ~ rate", pd.Series(_lender_truth(variety)), options)

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from mliv_nb.structural.derivatives import loss_derivatives
-from mliv_nb.structural.learner import Split, learn, standardise
+from mliv_nb.structural.learner import Split, learn
+from mliv_nb.structural.scaling import standardise
 from mliv_nb.structural.treatment import Assignment
 
 Hessian = Callable[[Tensor, Tensor, Tensor], Tensor]  # (y, t, u) -> (n, k, k)
@@ -31,7 +32,7 @@ def averaged(hessian: Hessian, y: Tensor, u: Tensor, assignment: Assignment, rep
     return torch.cat(parts)
 
 
-def regressed(hessians: Tensor, split: Split, report: Callable, sources: dict[int, list[int]] | None) -> Tensor:
+def regressed(hessians: Tensor, split: Split, report: Callable, sources: dict[int, list[int]]) -> Tensor:
     """Learn ``P = Lambda^-1`` under the loss ``trace(P h) - logdet P``, whose minimiser is ``E[h|x]^-1``.
 
     ``P = U D U'``, with ``U`` unit triangular and ``D`` diagonal, so it is always positive definite.
@@ -51,7 +52,7 @@ def regressed(hessians: Tensor, split: Split, report: Callable, sources: dict[in
         return (log_diagonal.exp() * traces - log_diagonal).sum(1)
 
     start, nothing = hessians.new_zeros(k * (k + 1) // 2), hessians[:, 0, :0]
-    fit = standardise(loss, hessians, nothing, start)
-    learned = learn(fit.loss, hessians, nothing, start + 1, split, report, sources)
+    fit = standardise(loss, None, hessians, nothing, start)
+    learned = learn(fit, hessians, nothing, start + 1, split, report, sources)
     unit, log_diagonal = factors(fit.theta(learned.values))
     return torch.linalg.inv((unit * log_diagonal.exp()[:, None]) @ unit.mT)

@@ -43,7 +43,9 @@ def custom_model(row_loss: Callable, parameters: Parameters, t: Tensor, terms: l
 
     names = list(map(str, start))
     slopes = [j for j, name in enumerate(names) if name != "Intercept"]
-    return Model("custom", loss, names, t.new_tensor(list(start.values())), torch.eye(len(names)).to(t), slopes)
+    return Model(
+        "custom", loss, names, t.new_tensor(list(start.values())), torch.eye(len(names)).to(t), slopes
+    )
 
 
 def custom_values(row_target: Callable, name: str, at: Point) -> Values:

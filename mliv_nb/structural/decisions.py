@@ -102,6 +102,13 @@ class Pricing:
         checks = {
             "best single price": float(single),
             "share of best prices at a bound": float(((best == low) | (best == high)).double().mean()),
-            "share whose demand rises with price": float((at.theta[:, at.model.slopes[0]] > 0).double().mean()),
+            "share whose demand rises with price": float(
+                (at.theta[:, at.model.slopes[0]] > 0).double().mean()
+            ),
         }
-        return {"best_price": best, "best_profit": personal, "single_profit": common, "gain": personal - common}, checks
+        return {
+            "best_price": best,
+            "best_profit": personal,
+            "single_profit": common,
+            "gain": personal - common,
+        }, checks

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 Loss = Callable[[Tensor, Tensor, Tensor], Tensor]  # (y, t, theta) -> one loss a row
+Outcomes = Callable[[Tensor, Tensor], list[tuple[Tensor, Tensor]]]  # (t, theta) -> y and its chance
 
 
 def gradient(values: Tensor, theta: Tensor) -> Tensor:

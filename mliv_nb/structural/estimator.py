@@ -114,30 +114,39 @@ def deep(
         raise InputError(f"device={device!r} cannot be used here ({error}). Use device='cpu'.") from None
 
     with Tracker(progress, repeats, "Reading the data") as tracker, torch_work():
-        inputs, problem = read_problem(formula, data, covariates, model, parameters, sign, randomized, cluster, device)
+        inputs, problem = read_problem(
+            formula, data, covariates, model, parameters, sign, randomized, cluster, device
+        )
         problem = replace(problem, three_way=three_way)
         request = read_request(target, at, by, inputs, problem)
         features, clusters = Features(problem.x), inputs.design.clusters
-        columns, codes = features(problem.x), None if clusters is None else torch.tensor(clusters, device=device)
+        columns, codes = (
+            features(problem.x),
+            None if clusters is None else torch.tensor(clusters, device=device),
+        )
 
         def one_repeat(repeat: int) -> CrossFit:
             rng, reported = np.random.default_rng([seed, repeat]), [0.0]
 
-            def report(done: float, message: str) -> None:
-                tracker.advance(done - reported[0], message)
+            def report(done: float) -> None:
+                tracker.advance(
+                    done - reported[0], "Learning theta(x)" if done < 0.45 else "Learning Lambda(x)"
+                )
                 reported[0] = done
 
             fold = torch.tensor(make_folds(len(problem.y), FOLDS, clusters, rng))
             generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
             with torch_work():
                 fitted = cross_fit(problem, Split(features, columns, fold, codes, generator), report)
-            report(1.0, "Computing the scores")
+            report(1.0)
             return fitted
 
         fits = list(run_tasks(one_repeat, range(repeats), n_jobs))
         fit = DeepFit(inputs, problem, fits, request)
         if problem.model.name == "iv":
-            _refuse_weak(float(fit.target("first_stage").tvalues.iloc[0]) ** 2, fits[0].limited, problem.terms[0])
+            _refuse_weak(
+                float(fit.target("first_stage").tvalues.iloc[0]) ** 2, fits[0].limited, problem.terms[0]
+            )
         return fit
 
 

@@ -107,5 +107,7 @@ class Features:
 
     def __call__(self, x: Tensor) -> Tensor:
         oriented = self.turn.T @ x.cpu().T
-        parts = [column.features(values).float() for column, values in zip(self.columns, oriented, strict=True)]
+        parts = [
+            column.features(values).float() for column, values in zip(self.columns, oriented, strict=True)
+        ]
         return torch.cat([torch.ones(1, len(x), dtype=torch.float32), *parts]).to(x.device)

@@ -36,10 +36,14 @@ class Request:
 
 def _points(at: At, problem: Problem, notes: list[str]) -> dict[str, Tensor]:
     terms, points = problem.terms, {}
-    chosen: list[Any] = [{}] if at is None else [at] if isinstance(at, Mapping) or np.ndim(at) == 0 else [*at]  # type: ignore[misc]
+    chosen: list[Any] = [{}] if at is None else np.array(at, dtype=object).ravel().tolist()
+    if not chosen:
+        raise InputError("at is empty. Give a treatment value, or leave it out.")
     for place in chosen:
         if not isinstance(place, Mapping) and len(terms) > 1:
-            raise InputError(f"With several treatments, write at={{{terms[0]!r}: value, ...}}, or a list of those.")
+            raise InputError(
+                f"With several treatments, write at={{{terms[0]!r}: value, ...}}, or a list of those."
+            )
         values, point = place if isinstance(place, Mapping) else {terms[0]: place}, problem.t.mean(0)
         for term, value in values.items():
             one_of("A key of at", term, terms)
@@ -48,8 +52,15 @@ def _points(at: At, problem: Problem, notes: list[str]) -> dict[str, Tensor]:
             point[j := terms.index(term)] = float(value)
             if not problem.t[:, j].min() <= value <= problem.t[:, j].max():
                 notes.append(f"{term} = {value:g} lies outside the data, so the model extrapolates.")
-        points[", ".join(f"{term}=" * (len(terms) > 1) + f"{value:g}" for term, value in values.items())] = point
-        notes.append("Evaluated at " + ", ".join(f"{a} = {b:.4g}" for a, b in zip(terms, point, strict=True)) + ".")
+        points[", ".join(f"{term}=" * (len(terms) > 1) + f"{value:g}" for term, value in values.items())] = (
+            point
+        )
+        if len(chosen) == 1 or len(values) < len(terms):
+            shown = [
+                f"{a} = {b:.4g}" + " (its mean)" * (a not in values)
+                for a, b in zip(terms, point, strict=True)
+            ]
+            notes.append(f"Evaluated at {', '.join(shown)}.")
     return points
 
 
@@ -63,14 +74,19 @@ def _groups(by: str | None, inputs: Inputs) -> dict[str, np.ndarray]:
         column = pd.qcut(column, 4, duplicates="drop")
     column = pd.Categorical(column).remove_unused_categories()
     if len(column.categories) > MOST_GROUPS or np.bincount(column.codes).min() < FEWEST_IN_GROUP:
-        raise InputError(f"by={by!r} must give at most {MOST_GROUPS} groups, of {FEWEST_IN_GROUP} rows or more. Merge some.")
+        raise InputError(
+            f"by={by!r} must give at most {MOST_GROUPS} groups, of {FEWEST_IN_GROUP} rows or more. Merge some."
+        )
     return {f" | {by} = {level_label(level)}": column.codes == j for j, level in enumerate(column.categories)}
 
 
 def read_request(target: Targets, at: At, by: str | None, inputs: Inputs, problem: Problem) -> Request:
     if not isinstance(target, Mapping):
-        chosen = target if isinstance(target, list | tuple) else [target]
-        names = [each if isinstance(each, str) else getattr(each, "__name__", "pricing").strip("<>") for each in chosen]
+        chosen: Any = target if isinstance(target, list | tuple) else [target]
+        names = [
+            each if isinstance(each, str) else getattr(each, "__name__", "pricing").strip("<>")
+            for each in chosen
+        ]
         if len(set(names)) < len(names):
             raise InputError(f"Targets share a name: {listing(names)}. Pass a dict of name: target.")
         target = dict(zip(names, chosen, strict=True))
@@ -94,10 +110,13 @@ def _depends_on_t(target: Target, problem: Problem) -> bool:
     return callable(target) or named_targets(problem.model)[target] not in FREE_OF_T
 
 
-def evaluate(request: Request, inputs: Inputs, problem: Problem, theta: Tensor) -> tuple[Values, dict[str, float]]:
+def evaluate(
+    request: Request, inputs: Inputs, problem: Problem, theta: Tensor
+) -> tuple[Values, dict[str, float]]:
     """Each row's value of every target, by name, and the checks that came with them."""
     x = torch.tensor(inputs.covariates(), device=theta.device)
-    values, checks = {}, {}
+    values: Values = {}
+    checks: dict[str, float] = {}
     for name, target in request.targets.items():
         points = request.points if _depends_on_t(target, problem) else {"": problem.t[0]}
         for label, t in points.items():
@@ -124,10 +143,15 @@ def score(
     values, checks = evaluate(request, inputs, problem, fitted.theta(u))
     heights = torch.stack(list(values.values()), 1).detach()
     slopes = torch.stack([gradient(column, u).detach() for column in values.values()], 2)
-    plug_in, scores = {}, {}
+    bent = heights.clone()
+    for v in fitted.nearby:  # the second-order term, which the plain influence function leaves in as bias
+        moved = torch.stack(list(evaluate(request, inputs, problem, fitted.theta(v))[0].values()), 1).detach()
+        bent += moved - heights - ((v - fitted.u)[..., None] * slopes).sum(1)
+    plug_in: dict[str, np.ndarray] = {}
+    scores: dict[str, np.ndarray] = {}
     for label, rows in request.groups.items():
         weight = u.new_tensor(rows / rows.mean())[:, None]
-        corrected = fitted.correction.scores(weight * heights, weight[..., None] * slopes)
+        corrected = fitted.correction.scores(weight * bent, weight[..., None] * slopes)
         for found, raw in ((plug_in, weight * heights), (scores, corrected)):
             # The group's share is estimated too, which this term allows for. Its mean is zero.
             columns = (raw - (weight - 1) * raw.mean(0)).cpu().numpy().T

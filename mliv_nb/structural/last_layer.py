@@ -15,8 +15,8 @@ import torch
 from scipy.special import chdtrc
 from torch import Tensor
 
-from mliv_nb.structural.derivatives import Loss, loss_derivatives, positive_definite
 from mliv_nb.structural.features import Features
+from mliv_nb.structural.scaling import Standardised
 
 SEARCHES, ROUNDS = 7, 12  # Newton steps that may add features, and Newton steps in all
 PAIRED = 60  # the most covariates whose products are searched
@@ -50,10 +50,28 @@ class LastLayer:
         return self.design(columns).T @ (self.feeds * self.weights[:, None]).to(columns.device)
 
 
-def _candidates(features: Features, columns: Tensor, slope: Tensor, a: int, used: set[int]) -> list[Group]:
+def _totals(scores: Tensor, clusters: Tensor | None) -> Tensor:
+    """Sums within clusters, along the last axis."""
+    if clusters is None:
+        return scores
+    return scores.new_zeros(*scores.shape[:-1], int(clusters.max()) + 1).index_add_(-1, clusters, scores)
+
+
+def _honest_noise(fit: Standardised, y: Tensor, t: Tensor, unseen: Tensor, clusters: Tensor | None) -> Tensor:
+    """Each parameter's noise around predictions that never saw the row. A fit's own residuals understate it."""
+    u = min(0 * unseen, unseen, key=lambda u: float(fit.loss(y, t, u).sum()))
+    slope, curvature = fit.newton(y, t, u)
+    return (_totals((slope - slope.mean(0)).T, clusters).square().sum(1) / curvature.sum(0).diagonal()).cpu()
+
+
+def _candidates(
+    features: Features, columns: Tensor, slope: Tensor, clusters: Tensor | None, a: int, used: set[int]
+) -> list[Group]:
     """Groups that a score test finds promising for parameter ``a``. Covariates in use face a lower bar."""
     p = len(features.lines)
-    slope = ((slope - slope.mean()) / slope.std().clamp(min=1e-100)).float()
+    slope = slope - slope.mean()
+    inflation = (_totals(slope, clusters).norm() / slope.norm().clamp(min=1e-100)).clamp(min=1)
+    slope = (slope / inflation / slope.std().clamp(min=1e-100)).float()
     scores = ((columns @ slope) ** 2 / columns.norm(dim=1).clamp(min=1e-6) ** 2).tolist()
     found = [
         Group(a, band.rows, covariates=(band.covariate,))
@@ -64,12 +82,13 @@ def _candidates(features: Features, columns: Tensor, slope: Tensor, a: int, used
     found += [Group(a, (row,)) for row in range(features.count, len(columns)) if scores[row] > 4]
     paired = sorted(range(p), key=lambda j: (j not in used, -scores[features.lines[j]]))[:PAIRED]
     factors = sorted(
-        [(features.inputs[j], j) for j in paired] + [(features.bends[j], j) for j in paired if j in used and j in features.bends]
+        [(features.inputs[j], j) for j in paired]
+        + [(features.bends[j], j) for j in paired if j in used and j in features.bends]
     )
     rows, owner = np.array(factors).T
     weighted = columns[rows] * slope
     sums = torch.stack([weighted @ columns[rows].T, weighted**2 @ columns[rows].T ** 2]).cpu().numpy()
-    chance = chdtrc(1, sums[0] ** 2 / (sums[1] + 1e-6))
+    chance = chdtrc(1, sums[0] ** 2 / (sums[1] * float(inflation) ** 2 + 1e-6))
     known = np.isin(owner, list(used))
     chance *= np.where(np.outer(known, known), known.sum() ** 2, len(rows) ** 2) / 2  # the number of tries
     chance[owner[:, None] >= owner] = np.inf
@@ -81,90 +100,102 @@ def _candidates(features: Features, columns: Tensor, slope: Tensor, a: int, used
     ]
 
 
-def _shrink(gram: Tensor, pull: Tensor, member: Tensor, noise: Tensor, penalty: Tensor, free: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Choose each group's ridge penalty for a quadratic loss. Returns weights, penalties and degrees of freedom."""
-    caution = 1 + CAUTION / member.sum(0)  # a small group must do more to beat chance
+def _shrink(
+    gram: Tensor, pull: Tensor, member: Tensor, noise: Tensor, penalty: Tensor, free: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For a quadratic loss: the best weights, each group's ridge penalty, and its degrees of freedom."""
+    caution = 1 + 1 / member.sum(0)  # a small group must do more to beat chance
+    proposal = penalty
     for _ in range(8):
-        ridge = member @ penalty
+        penalty, ridge = proposal, member @ proposal
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + ridge.diag()))
-        weights = inverse @ pull
-        freedom = (1 - ridge * inverse.diagonal()) @ member
-        used = penalty
-        penalty = (caution * noise * freedom / (weights**2 @ member + 1e-30)).clamp(1e-4, 1e12)
-        penalty = torch.where(free, 1e-4, penalty)
-    return weights, used, freedom
+        weights, freedom = inverse @ pull, (1 - ridge * inverse.diagonal()) @ member
+        proposal = (caution * noise * freedom / (weights**2 @ member + 1e-30)).clamp(1e-4, 1e12)
+        proposal = torch.where(free, 1e-4, proposal)
+    return weights, penalty, freedom
+
+
+def _moments(
+    design: Tensor, feeds: Tensor, slope: Tensor, curvature: Tensor, clusters: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The loss's gradient in the weights, the variance of each of its entries, and its Hessian."""
+    blocks, feeds = design.split(feeds.sum(0).long().tolist()), feeds.to(design.device)
+    gram = torch.cat([block @ (design * (feeds @ curvature[:, a].T)).T for a, block in enumerate(blocks)])
+    gram += 1e-6 * (gram.diagonal() + len(slope)).diag()  # rounding must not make it indefinite
+    scores = _totals(design * (feeds @ slope.T), clusters)
+    return scores.sum(1).cpu(), scores.square().sum(1).cpu(), gram.cpu()
+
+
+def _newton_step(
+    fit: Standardised, y: Tensor, t: Tensor, design: Tensor, layer: LastLayer, goal: Tensor, ridge: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The move towards ``goal``, halved until it lowers the penalised loss, and the rows' new parameters."""
+
+    def height(weights: Tensor) -> tuple[float, Tensor]:
+        u = design.T @ (layer.feeds * weights[:, None]).to(design.device)
+        return float(fit.loss(y, t, u).sum()) + float(weights**2 @ ridge) / 2, u
+
+    (before, u), move = height(layer.weights), goal - layer.weights
+    for _ in range(20):
+        after, moved = height(layer.weights + move)
+        if after <= before:
+            return move, moved
+        move = move / 2
+    return 0 * move, u
 
 
 def fit_last_layer(
-    loss: Loss,
+    fit: Standardised,
     y: Tensor,
     t: Tensor,
     features: Features,
     columns: Tensor,
     varying: Tensor,
     clusters: Tensor | None,
-    report: Callable[[], None],
+    report: Callable[[float], None],
 ) -> LastLayer:
     """Minimise the loss over the rows given. ``columns`` holds the features and then the network's outputs."""
-    k, device = len(varying), columns.device
-    learned = varying.nonzero()[:, 0].tolist()
+    k, learned = len(varying), varying.nonzero()[:, 0].tolist()
     # Many small effects show only together, so all lines share a group, as do all first bends.
     pooled = [tuple(rows) for rows in (features.lines, features.bends.values()) if 2 < len(rows) <= POOLED]
     start = [Group(a, (0,)) for a in range(k)] + [Group(a, rows) for a in learned for rows in pooled]
-    state: dict[Group, tuple[Tensor, float]] = {}
+    state: dict[Group, tuple[Tensor, float]] = {}  # each group's weights and penalty
     tries: Counter[Group] = Counter()
-    theta = torch.zeros(len(y), k, dtype=torch.float64, device=device)
+    u = y.new_zeros(len(y), k)
+    least_noise = _honest_noise(fit, y, t, columns[features.count :].T.double() * varying, clusters)
     for step in range(ROUNDS):
-        report()
-        slope, curvature = loss_derivatives(loss, y, t, theta)
+        report(step / ROUNDS)
+        slope, curvature = fit.newton(y, t, u)
         used = {j for group in state for j in group.covariates}
-        found = start if step <= 1 else []
-        if step < SEARCHES:
-            found = found + [g for a in learned for g in _candidates(features, columns, slope[:, a], a, used)]
+        found = [*start] if step <= 1 else []
+        for a in learned if step < SEARCHES else []:
+            found += _candidates(features, columns, slope[:, a], clusters, a, used)
         found = [group for group in found if group not in state and tries[group] < 2]
         tries.update(found)
-        state |= {group: (torch.zeros(len(group.left), dtype=torch.float64), FIRST_PENALTY) for group in found}
+        state |= {group: (torch.zeros(len(group.left)).double(), FIRST_PENALTY) for group in found}
 
         groups = sorted(state)
-        sizes = [len(group.left) for group in groups]
-        member = torch.eye(len(groups), dtype=torch.float64).repeat_interleave(torch.tensor(sizes), 0)
-        feeds = member @ torch.eye(k, dtype=torch.float64)[[group.parameter for group in groups]]
-        left = [row for group in groups for row in group.left]
-        right = [group.right for group in groups for _ in group.left]
-        layer = LastLayer(left, right, feeds, torch.cat([state[group][0] for group in groups]))
-        design, to_parameter = layer.design(columns), feeds.to(device)
-        blocks = design.split(feeds.sum(0).long().tolist())
-        gram = torch.cat([block @ (design * (to_parameter @ curvature[:, a].T)).T for a, block in enumerate(blocks)]).cpu()
-        if torch.linalg.cholesky_ex(gram + 5e-5 * torch.eye(len(gram))).info:
-            gram = positive_definite(gram, 0.0)
-        scores = design * (to_parameter @ slope.T)
-        if clusters is not None:
-            scores = scores.new_zeros(len(scores), int(clusters.max()) + 1).index_add_(1, clusters, scores)
-        # The gradient's variance over the curvature: the noise that a group must beat, robust and clustered.
-        noise = ((scores**2).sum(1).cpu() @ member) / (gram.diagonal() @ member).clamp(min=1e-12)
+        sizes, fed = [len(group.left) for group in groups], [group.parameter for group in groups]
+        member = torch.eye(len(groups)).double().repeat_interleave(torch.tensor(sizes), 0)
+        layer = LastLayer(
+            left=[row for group in groups for row in group.left],
+            right=[group.right for group in groups for _ in group.left],
+            feeds=member @ torch.eye(k).double()[fed],
+            weights=torch.cat([state[group][0] for group in groups]),
+        )
+        design = layer.design(columns)
+        total, variance, gram = _moments(design, layer.feeds, slope, curvature, clusters)
+        # The noise that a group must beat. It allows for uneven variance and for clusters.
+        noise = (variance @ member) / (gram.diagonal() @ member)
         free = torch.tensor([group.left == (0,) for group in groups])
-        noise = noise.maximum(noise[free][[group.parameter for group in groups]])
-        penalty = torch.tensor([state[group][1] for group in groups], dtype=torch.float64)
-        pull = gram @ layer.weights - scores.sum(1).cpu()
-        goal, penalty, freedom = _shrink(gram, pull, member, noise, penalty, free)
+        noise = noise.maximum(least_noise[fed])
+        penalty = noise.new_tensor([state[group][1] for group in groups])
+        goal, penalty, freedom = _shrink(gram, gram @ layer.weights - total, member, noise, penalty, free)
+        move, u = _newton_step(fit, y, t, design, layer, goal, member @ penalty)
+        layer.weights = layer.weights + move
 
-        def objective(weights: Tensor) -> tuple[float, Tensor]:
-            theta = design.T @ (feeds * weights[:, None]).to(device)  # noqa: B023
-            return float(loss(y, t, theta).sum()) + float(weights**2 @ member @ penalty) / 2, theta  # noqa: B023
-
-        before, move = objective(layer.weights)[0], goal - layer.weights
-        for _ in range(20):
-            after, trial = objective(layer.weights + move)
-            if after <= before:
-                layer.weights, theta = layer.weights + move, trial
-                break
-            move = move / 2
-        kept = zip(groups, layer.weights.split(sizes), penalty.tolist(), (free | (freedom > 0.02)).tolist(), strict=True)
-        state = {group: (weights, ridge) for group, weights, ridge, keep in kept if keep}
-        if step > 1 and float(move @ gram @ move) < STOP * float(noise[free].min()):
+        rows = zip(groups, layer.weights.split(sizes), penalty.tolist(), free | (freedom > 0.02), strict=True)
+        state = {group: (weights, ridge) for group, weights, ridge, useful in rows if useful}
+        if step > 1 and move @ gram @ move < noise[free].min():  # a move of under one standard error
             break
-    layer.info = (float(freedom.sum()), step, list(state))
     return layer
-
-
-CAUTION, STOP = 1.0, 1.0

@@ -6,70 +6,22 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mliv_nb.errors import InputError
-from mliv_nb.structural.derivatives import Loss, loss_derivatives, positive_definite
 from mliv_nb.structural.features import Features
 from mliv_nb.structural.last_layer import LastLayer, fit_last_layer
 from mliv_nb.structural.network import Networks, train_networks
+from mliv_nb.structural.scaling import Standardised
 
 FOLDS = 5
+
+
+def stage(report: Callable[[float], None], start: float, length: float) -> Callable[[float], None]:
+    """Progress reports for one part of the work."""
+    return lambda done: report(start + length * done)
 
 
 def rotation(*offsets: int) -> dict[int, list[int]]:
     """For each fold, the folds that it learns from: those ``offsets`` further round the circle."""
     return {i: sorted((i + offset) % FOLDS for offset in offsets) for i in range(FOLDS)}
-
-
-@dataclass
-class Standardised:
-    """A loss in coordinates ``u``, where the best constant is 0 and mean curvature and noise are both 1.
-
-    Learning and inference both happen in ``u``, so the units of the data never reach them.
-    """
-
-    raw_loss: Loss
-    origin: Tensor
-    axes: Tensor  # a slope's coordinate moves the intercept too, never the reverse
-    noise: float = 1.0
-
-    def theta(self, u: Tensor) -> Tensor:
-        return torch.addmm(self.origin, u, self.axes.T)
-
-    def loss(self, y: Tensor, t: Tensor, u: Tensor) -> Tensor:
-        return self.raw_loss(y, t, self.theta(u)) / self.noise
-
-
-def standardise(loss: Loss, y: Tensor, t: Tensor, start: Tensor, axes: Tensor | None = None) -> Standardised:
-    """Fit constant parameters by Newton's method from ``start``; refuse a loss that does not pin them down."""
-    k = len(start)
-    fit = Standardised(loss, start, torch.eye(k).to(start) if axes is None else axes)
-    zero = y.new_zeros(len(y), k)
-    if not fit.loss(y, t, zero).isfinite().all():
-        raise InputError("The loss is not finite at the start. Pass parameters={name: starting value, ...}.")
-    noises = []
-    for _ in range(100):
-        slope, curvature = loss_derivatives(fit.loss, y, t, zero)
-        mean = curvature.mean(0)
-        size = mean.diagonal().abs().sqrt().clamp(min=1e-100)
-        scaled = (mean / size / size[:, None]).nan_to_num(0.0)
-        step = -torch.linalg.solve(positive_definite(scaled, 1e-12), slope.mean(0) / size) / size
-        noises.append(float(((slope / size) ** 2).mean()))
-        if not -float(step @ slope.mean(0)) > 1e-14 * noises[-1]:
-            break
-        before = fit.loss(y, t, zero).mean()
-        lengths = (0.5**halving for halving in range(60))
-        length = next((s for s in lengths if fit.loss(y, t, zero + s * step).mean() < before), 0.0)
-        if not length:
-            break
-        fit.origin = fit.theta(length * step[None])[0]
-    if not torch.linalg.eigvalsh(scaled)[0] > 1e-10 or not noises[-1] > 1e-20 * noises[0]:
-        raise InputError(
-            "The loss does not identify its parameters: it is flat in some direction, or fits the outcome "
-            "perfectly. Drop a redundant parameter or treatment, and use a loss with a second derivative."
-        )
-    whiten = torch.linalg.inv(torch.linalg.cholesky(scaled).T * size).triu()
-    noise = float(((slope @ whiten) ** 2).mean())
-    return Standardised(loss, fit.origin, fit.axes @ whiten * noise**0.5, noise)
 
 
 @dataclass
@@ -111,7 +63,7 @@ class Learned:
 
 
 def learn(
-    loss: Loss,
+    fit: Standardised,
     y: Tensor,
     t: Tensor,
     varying: Tensor,
@@ -128,7 +80,7 @@ def learn(
     plans = [(tuple(f for f in folds if f != j), j) for folds in sources.values() for j in folds]
     inputs = split.columns[split.features.inputs].T.contiguous()
     networks = train_networks(
-        loss, y, t, inputs, varying, split.fold, plans, split.generator, lambda done: report(done / 2)
+        fit.loss, y, t, inputs, varying, split.fold, plans, split.generator, stage(report, 0, 0.6)
     )
     learned = Learned(split.features, networks, {}, y.new_zeros(len(y), len(varying)))
     rows = [(split.fold == j).nonzero()[:, 0].to(y.device) for j in range(FOLDS)]
@@ -140,10 +92,8 @@ def learn(
         train = torch.cat([rows[j] for j in folds])
         columns = torch.cat([split.columns.index_select(1, train), unseen.T])
         clusters = None if split.clusters is None else split.clusters[train].unique(return_inverse=True)[1]
-        done = (1 + place / len(sources)) / 2
-        layer = fit_last_layer(
-            loss, y[train], t[train], split.features, columns, varying, clusters, lambda: report(done)  # noqa: B023
-        )
+        part = stage(report, 0.6 + 0.4 * place / len(sources), 0.4 / len(sources))
+        layer = fit_last_layer(fit, y[train], t[train], split.features, columns, varying, clusters, part)
         learned.models[i] = FoldModel(members, centres, layer, *layer(columns).aminmax(dim=0))
         learned.values[rows[i]] = learned.predict(split.columns.index_select(1, rows[i]), i)
     return learned

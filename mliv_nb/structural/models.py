@@ -9,11 +9,10 @@ from torch import Tensor
 from torch.nn.functional import softplus
 from torch.special import log_ndtr, ndtr
 
-from mliv_nb.structural.derivatives import Loss
+from mliv_nb.structural.derivatives import Loss, Outcomes
 from mliv_nb.structural.features import canonical
 
 Response = Callable[[Tensor, Tensor], Tensor]  # (t, theta) -> one value a row
-Outcomes = Callable[[Tensor, Tensor], list[tuple[Tensor, Tensor | float]]]
 
 
 @dataclass(frozen=True)
@@ -21,8 +20,8 @@ class Model:
     """An economic model whose parameters may vary with the covariates.
 
     ``start`` and ``axes`` are a rough value and scale of the parameters, and ``link`` maps what is learned
-    to ``theta``. ``slopes`` are the positions of the treatments' parameters, and ``constant`` those that
-    do not vary. Where the Hessian involves ``y``, ``outcomes`` gives values of ``y`` with probabilities
+    to ``theta``. ``slopes`` and ``intercepts`` are positions among the parameters, and ``constant`` those
+    that do not vary. Where the Hessian involves ``y``, ``outcomes`` gives values of ``y`` with probabilities
     that reproduce its expectation under the model.
     """
 
@@ -36,6 +35,12 @@ class Model:
     outcomes: Outcomes | None = None
     link: Callable[[Tensor], Tensor] = torch.positive
     constant: tuple[int, ...] = ()
+    intercepts: tuple[int, ...] = (0,)
+
+    def unlinked(self) -> tuple[Loss, Outcomes | None]:
+        """The loss and the outcomes as functions of what is learned."""
+        loss, outcomes, link = self.loss, self.outcomes, self.link
+        return (lambda y, t, raw: loss(y, t, link(raw))), outcomes and (lambda t, raw: outcomes(t, link(raw)))
 
 
 def index(t: Tensor, theta: Tensor) -> Tensor:
@@ -90,7 +95,7 @@ def fractional(y: Tensor, t: Tensor, terms: list[str]) -> Model:
 def probit(y: Tensor, t: Tensor, terms: list[str]) -> Model:
     model = _single_index("probit", lambda y, v: -log_ndtr((2 * y - 1) * v), ndtr, terms, _odds(y, t))
 
-    def outcomes(t: Tensor, theta: Tensor) -> list[tuple[Tensor, Tensor | float]]:
+    def outcomes(t: Tensor, theta: Tensor) -> list[tuple[Tensor, Tensor]]:
         p = ndtr(index(t, theta))
         return [(torch.ones_like(p), p), (torch.zeros_like(p), 1 - p)]
 
@@ -116,6 +121,10 @@ def normal_loss(y: Tensor, mean: Tensor, log_scale: Tensor) -> Tensor:
     return ((y - mean) * torch.exp(-log_scale)) ** 2 / 2 + log_scale
 
 
+def normal_outcomes(mean: Tensor, log_scale: Tensor) -> list[tuple[Tensor, Tensor]]:
+    return [(mean + side * log_scale.exp(), torch.full_like(mean, 0.5)) for side in (-1, 1)]
+
+
 def gaussian(y: Tensor, t: Tensor, terms: list[str]) -> Model:
     """One index for the mean and one for the log of the standard deviation."""
     base, half = linear(y, t, terms), len(terms) + 1
@@ -124,12 +133,11 @@ def gaussian(y: Tensor, t: Tensor, terms: list[str]) -> Model:
     def loss(y: Tensor, t: Tensor, theta: Tensor) -> Tensor:
         return normal_loss(y, index(t, theta), index(t, theta[:, half:]))
 
-    def outcomes(t: Tensor, theta: Tensor) -> list[tuple[Tensor, Tensor | float]]:
-        mean, scale = index(t, theta), index(t, theta[:, half:]).exp()
-        return [(mean - scale, 0.5), (mean + scale, 0.5)]
+    def outcomes(t: Tensor, theta: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return normal_outcomes(index(t, theta), index(t, theta[:, half:]))
 
     names = base.parameters + [f"log scale: {name}" for name in base.parameters]
-    return Model("gaussian", loss, names, start, axes, base.slopes, base.mean, outcomes)
+    return Model("gaussian", loss, names, start, axes, base.slopes, base.mean, outcomes, intercepts=(0, half))
 
 
 def _mills(v: Tensor) -> Tensor:
@@ -152,7 +160,7 @@ def tobit(y: Tensor, t: Tensor, terms: list[str]) -> Model:
         v = index(t, theta)
         return ndtr(v) * (v + _mills(v)) / theta[:, -1]
 
-    def outcomes(t: Tensor, theta: Tensor) -> list[tuple[Tensor, Tensor | float]]:
+    def outcomes(t: Tensor, theta: Tensor) -> list[tuple[Tensor, Tensor]]:
         # Above zero the Hessian is quadratic in y, so two points with the right mean and variance are exact.
         v = index(t, theta)
         p, centre = ndtr(v), v + _mills(v)
@@ -183,11 +191,21 @@ def multinomial(y: Tensor, t: Tensor, terms: list[str]) -> Model:
 
     options = int(y.max()) + 1 if y.dim() == 1 else y.shape[1]
     axes = t.new_ones(options).diag()
-    axes[-1, -1] = 1 / t.std(0).mean()  # the slope moves with the intercepts, so as to pivot on the mean prices
+    axes[-1, -1] = (
+        1 / t.std(0).mean()
+    )  # the slope moves with the intercepts, so as to pivot on the mean prices
     axes[:-1, -1] = -utilities(t.mean(0)[None], axes[None, -1]).diff().cumsum(1)[0]
     names = [f"Intercept: {term}" for term in terms[1 - options :]] + ["slope"]
     loss = choice_loss if y.dim() == 1 else share_loss
-    return Model("multinomial", loss, names, t.new_zeros(options), axes, [options - 1])
+    return Model(
+        "multinomial",
+        loss,
+        names,
+        t.new_zeros(options),
+        axes,
+        [options - 1],
+        intercepts=tuple(range(options - 1)),
+    )
 
 
 def instrumented(y: Tensor, z: Tensor, terms: list[str]) -> Model:
@@ -197,8 +215,17 @@ def instrumented(y: Tensor, z: Tensor, terms: list[str]) -> Model:
     def loss(y: Tensor, z: Tensor, theta: Tensor) -> Tensor:
         return ((y - theta[:, 0::2] - theta[:, 1::2] * z) ** 2 / variances).sum(1) / 2
 
-    names = [f"{stage}: {name}" for stage in ("reduced form", "first stage") for name in ("Intercept", *terms)]
-    return Model("iv", loss, names, *_stack(_line(z, *_level(y[:, 0])), _line(z, *_level(y[:, 1]))), [1])
+    names = [
+        f"{stage}: {name}" for stage in ("reduced form", "first stage") for name in ("Intercept", *terms)
+    ]
+    return Model(
+        "iv",
+        loss,
+        names,
+        *_stack(_line(z, *_level(y[:, 0])), _line(z, *_level(y[:, 1]))),
+        [1],
+        intercepts=(0, 2),
+    )
 
 
 MODELS = {

@@ -10,21 +10,25 @@ from torch.nn.functional import silu
 
 from mliv_nb.structural.derivatives import Loss
 
-WIDTH = 24
+WIDTH = 32
 BATCH = 128
-RATE = 0.02
-PENALTY = 1.5
+RATE = 0.035
+PENALTY = 1.5  # on each input's weights, in standard errors of the gradient
+DECAY = 6.0  # on the later layers, which could otherwise grow to undo that penalty
 STEPS = 300
 CHECKS = 10  # times that the held-out loss is measured
 CHECK_ROWS = 1000
 CHUNK = 2048
 
 
-def forward(layers: list[Tensor], inputs: Tensor) -> Tensor:
+def hidden_units(layers: list[Tensor], inputs: Tensor) -> Tensor:
     """Two hidden layers. ``layers`` alternates weights and biases, each with one slice a network."""
     hidden = silu(torch.baddbmm(layers[1], inputs, layers[0]))
-    hidden = silu(torch.baddbmm(layers[3], hidden, layers[2]))
-    return torch.baddbmm(layers[5], hidden, layers[4])
+    return silu(torch.baddbmm(layers[3], hidden, layers[2]))
+
+
+def forward(layers: list[Tensor], inputs: Tensor) -> Tensor:
+    return torch.baddbmm(layers[5], hidden_units(layers, inputs), layers[4])
 
 
 @dataclass
@@ -38,7 +42,9 @@ class Networks:
     def __call__(self, inputs: Tensor, members: list[int]) -> Tensor:
         """The outputs (members, n, k) of some of the networks."""
         layers = [layer[members] for layer in self.layers]
-        return torch.cat([forward(layers, part.expand(len(members), -1, -1)) for part in inputs.split(CHUNK)], 1)
+        return torch.cat(
+            [forward(layers, part.expand(len(members), -1, -1)) for part in inputs.split(CHUNK)], 1
+        )
 
 
 def _layers(flat: Tensor, shapes: list[tuple[int, int]]) -> list[Tensor]:
@@ -89,21 +95,27 @@ def train_networks(
     weights = torch.cat(starts, 1).to(device)
     layers = [layer.detach().requires_grad_() for layer in _layers(weights, shapes)]  # views of weights
 
-    def mean_loss(layers: list[Tensor], rows: Tensor) -> Tensor:
+    def mean_loss(layers: list[Tensor], rows: Tensor) -> tuple[Tensor, Tensor]:
         flat = rows.flatten()
         outputs = forward(layers, inputs.index_select(0, flat).view(*rows.shape, p)).flatten(0, 1) * varying
-        return loss(y.index_select(0, flat), t.index_select(0, flat), outputs).view(rows.shape).mean(1)
+        return loss(y.index_select(0, flat), t.index_select(0, flat), outputs).view(rows.shape).mean(
+            1
+        ), outputs
 
     momentum, size, average = torch.zeros_like(weights), torch.zeros_like(weights), weights.clone()
     best, best_loss = weights[run_of], torch.full((len(plans),), torch.inf, dtype=y.dtype, device=device)
+    noise = y.new_ones(())
     running, training_loss, held_out_loss = [], [], []
     for step, chosen in enumerate(batches.split(batch, 1), start=1):
-        losses = mean_loss(layers, chosen)
-        slopes = list(torch.autograd.grad(losses.sum(), layers))
+        losses, outputs = mean_loss(layers, chosen)
+        *slopes, errors = torch.autograd.grad(losses.sum(), [*layers, outputs])
         with torch.no_grad():
-            strength = PENALTY * min(1.0, 2 * step / steps) / len(rows[0]) ** 0.5
+            noise.lerp_(errors.square().mean().nan_to_num(1.0).clamp(max=2 / batch**2) * batch**2, 0.05)
+            strength = PENALTY * noise.sqrt() * min(1.0, 4 * step / steps) / len(rows[0]) ** 0.5
             reach = layers[0].norm(dim=2, keepdim=True)
-            slopes[0].addcdiv_(layers[0], (reach + 1e-3) * (1 + 3 * reach), value=strength)
+            slopes[0].addcdiv_(layers[0], (reach + 1e-3) * (1 + 3 * reach) / strength)
+            for j in (2, 4):
+                slopes[j].addcmul_(layers[j], noise, value=DECAY / len(rows[0]))
             slope = torch.cat([part.flatten(1) for part in slopes], 1).nan_to_num_(0.0).clamp_(-1, 1)
             momentum.lerp_(slope, 0.1)
             size.lerp_(slope.square_(), max(0.01, 1 / step))
@@ -112,7 +124,7 @@ def train_networks(
             running.append(losses.detach())
             if step % (steps // CHECKS) == 0:
                 candidates = average[run_of]
-                held_out_loss.append(mean_loss(_layers(candidates, shapes), held_out))
+                held_out_loss.append(mean_loss(_layers(candidates, shapes), held_out)[0])
                 training_loss.append(torch.stack(running).mean(0)[run_of])
                 better = held_out_loss[-1] < best_loss
                 best = torch.where(better[:, None], candidates, best)

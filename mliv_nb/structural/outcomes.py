@@ -13,7 +13,9 @@ FEWEST_EVENTS = 10  # rows with each kind of outcome, so that every fold has som
 def checked_outcome(model: object, name: str, y: np.ndarray, notes: list[str]) -> np.ndarray:
     def require(holds: object, what: str) -> None:
         if not holds:
-            raise InputError(f"The outcome {name!r} runs from {y.min():g} to {y.max():g}, but the {model} model needs {what}.")
+            raise InputError(
+                f"The outcome {name!r} runs from {y.min():g} to {y.max():g}, but the {model} model needs {what}."
+            )
 
     if model in ("logit", "probit", "partially_linear_logit"):
         require(len(np.unique(y)) == 2, "exactly two values. For a share use model='fractional'")
@@ -21,11 +23,17 @@ def checked_outcome(model: object, name: str, y: np.ndarray, notes: list[str]) -
             notes.append(f"{name!r} is coded 1 for {y.max():g} and 0 for {y.min():g}.")
         y = (y == y.max()).astype(float)
     if model in ("logit", "probit", "partially_linear_logit", "multinomial"):
-        require(np.bincount(y.astype(int)).min() >= FEWEST_EVENTS, f"at least {FEWEST_EVENTS} rows with each value")
+        require(
+            np.bincount(y.astype(int)).min() >= FEWEST_EVENTS,
+            f"at least {FEWEST_EVENTS} rows with each value",
+        )
     if model == "fractional":
         require(y.min() >= 0 and y.max() <= 1, "a share from 0 to 1. Divide a percentage by 100")
     if model in ("poisson", "tobit"):
-        require(y.min() >= 0 and (y > 0).sum() >= FEWEST_EVENTS, f"none below 0, and at least {FEWEST_EVENTS} above")
+        require(
+            y.min() >= 0 and (y > 0).sum() >= FEWEST_EVENTS,
+            f"none below 0, and at least {FEWEST_EVENTS} above",
+        )
     if model == "tobit":
         require(y.min() == 0, "censoring at 0. Subtract the censoring point, or use model='linear'")
     return y
@@ -41,7 +49,9 @@ def number_options(choices: Column, prices: list[str], notes: list[str]) -> np.n
             "for each option; one outside option may have none."
         )
     # The longest match wins, so that "price_carpool" is not taken for "car".
-    matches = [max((x for x in labels if x.lower() in price.lower()), key=len, default="") for price in prices]
+    matches = [
+        max((x for x in labels if x.lower() in price.lower()), key=len, default="") for price in prices
+    ]
     order = [label for label in labels if label not in matches] + matches
     if sorted(order) != sorted(labels):
         if choices.categories.dtype.kind not in "iuf":
@@ -50,7 +60,9 @@ def number_options(choices: Column, prices: list[str], notes: list[str]) -> np.n
                 "option's label in the name of its price, or number the options in the prices' order."
             )
         order = labels
-    paired = ", ".join(f"{label} with {price!r}" for label, price in zip(order[-len(prices) :], prices, strict=True))
+    paired = ", ".join(
+        f"{label} with {price!r}" for label, price in zip(order[-len(prices) :], prices, strict=True)
+    )
     notes.append(f"Options are paired with prices: {paired}. The reference option is {order[0]}.")
     return np.array([order.index(label) for label in labels] + [np.nan])[choices.codes]
 

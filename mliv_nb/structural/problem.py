@@ -38,7 +38,9 @@ class Inputs:
 
     def blocks(self, rows: Any = None) -> list[Block]:
         own = {"covariate": self.design.covariates, "control": self.design.controls}
-        return [(own[r] if rows is None else self.design.encode(rows, r)).without_intercept() for r in self.roles]
+        return [
+            (own[r] if rows is None else self.design.encode(rows, r)).without_intercept() for r in self.roles
+        ]
 
     def covariates(self, rows: Any = None) -> np.ndarray:
         return np.hstack([block.dense() for block in self.blocks(rows)])
@@ -74,7 +76,9 @@ def _choose_covariates(inputs: Inputs) -> None:
             f"half as many as rows, and {MOST_CELLS:,} numbers. Use fewer columns, levels or rows."
         )
     kept = _independent(inputs.covariates(), names, "covariate", inputs.notes)
-    terms = np.array([term if dummy else "" for b in blocks for term, dummy in zip(b.terms, b.is_dummy, strict=True)])
+    terms = np.array(
+        [term if dummy else "" for b in blocks for term, dummy in zip(b.terms, b.is_dummy, strict=True)]
+    )
     # A category's dummies add up to an input for its reference level, so that no level is special.
     wholes = [terms == term for term in dict.fromkeys(terms[kept]) if term and (terms == term).sum() > 1]
     recipe = np.column_stack([np.eye(len(names))[:, kept], *wholes])
@@ -130,7 +134,9 @@ def read_problem(
             raise InputError(f"parameters= goes with your own loss. The {model} model has its own.")
     if not isinstance(randomized, bool | str | Sequence):
         raise InputError(f"randomized must be True, False or the columns of the strata, not {randomized!r}.")
-    strata = [] if isinstance(randomized, bool) else [randomized] if isinstance(randomized, str) else [*randomized]
+    strata = (
+        [] if isinstance(randomized, bool) else [randomized] if isinstance(randomized, str) else [*randomized]
+    )
     frame, covariates = _with_strata(as_frame(data), covariates, strata)
 
     notes: list[str] = []
@@ -141,7 +147,9 @@ def read_problem(
     elif model == "multinomial":
         named = specify(formula, frame.columns.tolist())
         choice, prices = _columns(named.outcome)[0], _columns(named.treatments or named.controls)
-        frame = frame.assign(**{choice: number_options(read_column(frame[choice], choice, notes), prices, notes)})
+        frame = frame.assign(
+            **{choice: number_options(read_column(frame[choice], choice, notes), prices, notes)}
+        )
     design = build_design(formula, frame, cluster=cluster, covariates=covariates)
 
     specification = design.specification
@@ -157,20 +165,33 @@ def read_problem(
     if shared := set(treated) & set(inputs.sources()):
         raise InputError(f"{listing(shared)} is in both the treatments and the covariates. Give it one role.")
     if design.n < FEWEST_ROWS:
-        raise InputError(f"A deep model needs at least {FEWEST_ROWS} complete rows, and there are {design.n}.")
+        raise InputError(
+            f"A deep model needs at least {FEWEST_ROWS} complete rows, and there are {design.n}."
+        )
     _choose_covariates(inputs)
-    kept = np.arange(block.width) if model == "multinomial" else _independent(block.dense(), block.names, "treatment", notes)
+    kept = (
+        np.arange(block.width)
+        if model == "multinomial"
+        else _independent(block.dense(), block.names, "treatment", notes)
+    )
     t, terms = block.dense()[:, kept], [block.names[j] for j in kept]
     inputs.treatments = terms
 
-    build: Callable = (lambda _, t, terms: custom_model(model, parameters, t, terms)) if callable(model) else MODELS[model]
+    build: Callable = (
+        (lambda _, t, terms: custom_model(model, parameters, t, terms)) if callable(model) else MODELS[model]
+    )
     if design.instruments.width:
         if model != "linear" or sign is not None or len(terms) > 1 or design.instruments.width > 1:
             raise InputError(
                 "Heterogeneous IV takes one treatment and one instrument, with model='linear' and no sign=. "
                 "For more instruments use mlss."
             )
-        y, t, terms, build = np.column_stack([design.y, t]), design.instruments.dense(), design.instruments.names, instrumented
+        y, t, terms, build = (
+            np.column_stack([design.y, t]),
+            design.instruments.dense(),
+            design.instruments.names,
+            instrumented,
+        )
         _independent(t, terms, "instrument", notes)
     elif in_shares:
         y = market_shares(np.column_stack([design.y, design.treatments.dense()]), terms)
@@ -184,4 +205,6 @@ def read_problem(
     slope_names = terms if built.name == "tobit" else [built.parameters[j] for j in built.slopes]
     signs = _signs(sign, dict(zip(slope_names, built.slopes, strict=True)))
     codes = tensor(_strata_codes(design, strata, t)) if randomized else None
-    return inputs, Problem(built, tensor(y), tensor(t), tensor(inputs.covariates() @ inputs.recipe), terms, signs, codes)
+    return inputs, Problem(
+        built, tensor(y), tensor(t), tensor(inputs.covariates() @ inputs.recipe), terms, signs, codes
+    )

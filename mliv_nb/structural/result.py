@@ -49,7 +49,9 @@ class DeepFit(Fit):
     def __init__(self, inputs: Inputs, problem: Problem, fits: list[CrossFit], request: Request) -> None:
         self._inputs, self._problem, self._fits, self._request = inputs, problem, fits, request
         with torch_work():
-            plug_ins, scores, checks = zip(*(score(request, inputs, problem, fit) for fit in fits), strict=True)
+            plug_ins, scores, checks = zip(
+                *(score(request, inputs, problem, fit) for fit in fits), strict=True
+            )
         self._checks = pd.DataFrame(list(checks)).mean().to_dict()
         design, errors = inputs.design, Errors.of(inputs.design)
         shared: dict[str, Any] = {"design": design, "errors": errors.label, "df": errors.df(design.n, 1)}
@@ -64,8 +66,12 @@ class DeepFit(Fit):
             stuck = params.index.str.contains(r"(?:^|: )(?:best_price|gain)\b")
             covariance[stuck] = covariance[:, stuck] = np.nan
             params[stuck] = self.plug_in.params[stuck]
-            notes.append("Nearly all best prices lie at a bound, so their mean and the gain have no interval.")
-        super().__init__(f"Deep {problem.model.name.replace('_', ' ')} model", params, covariance, notes=notes, **shared)
+            notes.append(
+                "Nearly all best prices lie at a bound, so their mean and the gain have no interval."
+            )
+        super().__init__(
+            f"Deep {problem.model.name.replace('_', ' ')} model", params, covariance, notes=notes, **shared
+        )
 
     @property
     def diagnostics(self) -> dict[str, float]:
@@ -99,8 +105,12 @@ class DeepFit(Fit):
 
     def _values(self, request: Request) -> pd.DataFrame:
         with torch_work():
-            found, _ = evaluate(request, self._inputs, self._problem, self._problem.x.new_tensor(self.theta().to_numpy()))
-        return pd.DataFrame({name: v.detach().cpu().numpy() for name, v in found.items()}, self._inputs.design.index)
+            found, _ = evaluate(
+                request, self._inputs, self._problem, self._problem.x.new_tensor(self.theta().to_numpy())
+            )
+        return pd.DataFrame(
+            {name: v.detach().cpu().numpy() for name, v in found.items()}, self._inputs.design.index
+        )
 
     @property
     def heterogeneity(self) -> pd.DataFrame:

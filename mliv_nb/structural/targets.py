@@ -24,7 +24,9 @@ class Point:
     def mean(self, t: Tensor) -> Tensor:
         """The model's expected outcome at the treatment ``t``."""
         if self.model.mean is None:
-            raise InputError(f"The {self.model.name} model has no single mean outcome. Write the target as a function.")
+            raise InputError(
+                f"The {self.model.name} model has no single mean outcome. Write the target as a function."
+            )
         return self.model.mean(t, self.theta)
 
     def by_term(self, values: Tensor) -> dict[str, Tensor]:
@@ -97,11 +99,18 @@ def cross_elasticity(at: Point) -> Values:
 
 
 FREE_OF_T = (coef, total, log_scale, first_stage)
-_OF_A_MEAN = {"coef": coef, "sum": total} | {f.__name__: f for f in (mean, ame, ame_change, ate, elasticity)}
+_OF_A_MEAN: dict[str, Callable] = {"coef": coef, "sum": total} | {
+    f.__name__: f for f in (mean, ame, ame_change, ate, elasticity)
+}
 _SPECIAL: dict[str, dict[str, Callable[[Point], Values]]] = {
     "gaussian": _OF_A_MEAN | {"variance": variance, "log_scale": log_scale},
     "tobit": _OF_A_MEAN | {"latent": coef, "observed": ame},
-    "multinomial": {"coef": coef, "shares": shares, "elasticity": own_elasticity, "cross_elasticity": cross_elasticity},
+    "multinomial": {
+        "coef": coef,
+        "shares": shares,
+        "elasticity": own_elasticity,
+        "cross_elasticity": cross_elasticity,
+    },
     "iv": {"coef": coef, "first_stage": first_stage},
     "custom": {"coef": coef},
 }

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from mliv_nb.errors import InputError
 from mliv_nb.structural.features import canonical
-from mliv_nb.structural.learner import Split, learn, standardise
-from mliv_nb.structural.models import index, normal_loss
+from mliv_nb.structural.learner import Learned, Split, learn, stage
+from mliv_nb.structural.models import index, normal_loss, normal_outcomes
+from mliv_nb.structural.scaling import standardise
 
 POINTS = 32  # values that stand in for a continuous distribution; twice as many with several treatments
 ARMS = 6  # a treatment with this many values or fewer gets one learned probability for each
@@ -21,12 +22,13 @@ ARMS = 6  # a treatment with this many values or fewer gets one learned probabil
 class Assignment:
     """Row i receives the treatment ``values[q, i]`` with probability ``weights[q, i]``.
 
-    ``summary`` holds learned functions of the covariates that describe the assignment.
+    ``summary`` holds functions of the covariates that describe the assignment, and ``learned`` their models.
     """
 
     values: Tensor
     weights: Tensor
     summary: Tensor
+    learned: list[Learned] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -81,8 +83,9 @@ def _propensities(arms: Tensor, arm: Tensor, terms: list[str], split: Split, rep
         return -logits(theta).log_softmax(1).gather(1, y.long()[:, None])[:, 0]
 
     n, y, start = len(arm), arm.to(arms), arms.new_zeros(len(arms) - 1)
-    fit = standardise(loss, y, y, start)
-    chances = logits(fit.theta(learn(fit.loss, y, y, start + 1, split, report).values)).softmax(1)
+    fit = standardise(loss, None, y, y, start)
+    learned = learn(fit, y, y, start + 1, split, report)
+    chances = logits(fit.theta(learned.values)).softmax(1)
     # One row must not carry the estimate. The bound falls with n, so its bias vanishes.
     shares = arm.bincount() / n
     least = 2 * shares * min(0.05, 5 / (math.sqrt(n) * math.log(n)))
@@ -95,7 +98,7 @@ def _propensities(arms: Tensor, arm: Tensor, terms: list[str], split: Split, rep
     ] * (rare > 0.05)
     chances = chances.maximum(least)
     chances = chances / chances.sum(1, keepdim=True)
-    return Assignment(arms[:, None].expand(-1, n, -1), chances.T, chances[:, 1:], notes)
+    return Assignment(arms[:, None].expand(-1, n, -1), chances.T, chances[:, 1:], [learned], notes)
 
 
 def _location_and_scale(t: Tensor, terms: list[str], split: Split, report: Callable) -> Assignment:
@@ -104,13 +107,19 @@ def _location_and_scale(t: Tensor, terms: list[str], split: Split, report: Calla
     def loss(y: Tensor, earlier: Tensor, theta: Tensor) -> Tensor:
         return normal_loss(y, index(earlier, theta), theta[:, -1])
 
-    z, thetas, noise, notes = (t - t.mean(0)) / t.std(0), [], [], []
+    def outcomes(earlier: Tensor, theta: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return normal_outcomes(index(earlier, theta), theta[:, -1])
+
+    z, learned, thetas, noise, notes = (t - t.mean(0)) / t.std(0), [], [], [], []
     for j, term in enumerate(terms):
-        fit = standardise(loss, z[:, j], z[:, :j], t.new_zeros(j + 2))
-        part = lambda done, j=j: report((j + done) / len(terms))  # noqa: E731
-        theta = fit.theta(learn(fit.loss, z[:, j], z[:, :j], t.new_ones(j + 2), split, part).values)
+        fit = standardise(loss, outcomes, z[:, j], z[:, :j], t.new_zeros(j + 2))
+        part = stage(report, j / len(terms), 1 / len(terms))
+        learned.append(learn(fit, z[:, j], z[:, :j], t.new_ones(j + 2), split, part))
+        theta = fit.theta(learned[-1].values)
         residual = z[:, j] - index(z[:, :j], theta)
-        unexplained = float(residual.square().mean() / (2 * fit.origin[-1]).exp())
+        # Quantiles, since the few rows at the covariates' edges are never predicted well.
+        plain = z[:, j] - index(z[:, :j], fit.origin)
+        unexplained = float(residual.square().quantile(0.8) / plain.square().quantile(0.8))
         if unexplained < 0.01:
             raise _determined([term])
         typical = residual.std().log()
@@ -127,10 +136,14 @@ def _location_and_scale(t: Tensor, terms: list[str], split: Split, report: Calla
     for j, theta in enumerate(thetas):
         values[..., j] = index(values[..., :j], theta) + theta[:, -1].exp() * points[:, j, None]
     weights = weights[:, None].expand(-1, len(t))
-    return Assignment(t.mean(0) + t.std(0) * values, weights, (values * weights[..., None]).sum(0), notes)
+    return Assignment(
+        t.mean(0) + t.std(0) * values, weights, (values * weights[..., None]).sum(0), learned, notes
+    )
 
 
-def assignment_of(t: Tensor, terms: list[str], strata: Tensor | None, split: Split, report: Callable) -> Assignment:
+def assignment_of(
+    t: Tensor, terms: list[str], strata: Tensor | None, split: Split, report: Callable
+) -> Assignment:
     """Known from the ``strata`` of an experiment, or else learned: propensities, or a location and a scale."""
     turn = canonical(t)
     t, terms = t @ turn, [terms[j] for j in turn.abs().argmax(0).tolist()]

@@ -1,0 +1,128 @@
+"""Estimates at default settings, against statsmodels and against the truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import torch
+from scipy import special
+
+import mliv_nb as ml
+from mliv_nb.structural import Pricing
+
+N = 1500
+RNG = np.random.default_rng(5)
+ALIKE = pd.DataFrame(RNG.normal(size=(N, 3)), columns=["t", "x1", "x2"])
+INDEX = -0.3 + 0.6 * ALIKE["t"]
+FAMILIES = {
+    "linear": (sm.families.Gaussian(), INDEX + RNG.normal(size=N)),
+    "logit": (sm.families.Binomial(), RNG.binomial(1, special.expit(INDEX))),
+    "probit": (sm.families.Binomial(sm.families.links.Probit()), RNG.binomial(1, special.ndtr(INDEX))),
+    "poisson": (sm.families.Poisson(), RNG.poisson(np.exp(INDEX))),
+    "fractional": (sm.families.Binomial(), RNG.binomial(4, special.expit(INDEX)) / 4),
+}
+
+
+def fitted(sample, **options):
+    return ml.deep(sample.formula, sample.data, **sample.options | options, progress=False)
+
+
+def near(fit, truth):
+    return bool((np.abs(fit.params - truth) < 3 * fit.bse).all())
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+def test_without_heterogeneity_it_agrees_with_statsmodels(model):
+    family, y = FAMILIES[model]
+    peer = sm.GLM(y, sm.add_constant(ALIKE["t"]), family).fit(cov_type="HC1")
+    fit = ml.deep("y ~ t", ALIKE.assign(y=y), "x1 + x2", model=model, randomized=True, progress=False)
+    assert abs(fit.params["t"] - peer.params["t"]) < 0.6 * peer.bse["t"]
+    assert 0.93 < fit.bse["t"] / peer.bse["t"] < 1.12
+
+    def mean(t):
+        return peer.predict([1, t])[0]
+
+    slope, bend = (mean(1.001) - mean(0.999)) / 0.002, (mean(1.001) - 2 * mean(1) + mean(0.999)) / 1e-6
+    expected = [mean(1), slope, bend, slope / mean(1), mean(1) - mean(0)]
+    found = fit.target(["mean", "ame", "ame_change", "elasticity", "ate"], at=1)
+    assert (np.abs(found.params - expected) < 0.5 * found.bse + 1e-6).all()
+
+
+def test_intervals_cover_where_ols_does_not(monkeypatch):
+    monkeypatch.setattr("mliv_nb.structural.network.STEPS", 50)
+    study = ml.monte_carlo(
+        ml.simulate.confounded, {"deep": ml.deep}, n=600, draws=12, seed=10_000, n_jobs=1, progress=False
+    )
+    errors = (study.draws["estimate"] - 1) / study.draws["std_error"]
+    assert abs(errors.mean()) < 0.87  # three simulation errors
+    assert 0.45 < errors.std() < 1.6
+    assert ml.ols("y ~ t", ml.simulate.confounded(600).data).conf_int().at["t", 0] > 1
+
+
+@pytest.mark.parametrize("model", ["partially_linear", "partially_linear_logit", "tobit", "iv", "shares"])
+def test_models_recover_the_truth(model):
+    sample = ml.simulate.confounded(1500, model, seed=1)
+    fit = fitted(sample, covariates="x0 + x1 + x2 + x3")
+    assert near(fit, sample.truth)
+    assert 0.015 < fit.bse.iloc[0] < 0.12
+
+
+def test_gaussian_effects_on_mean_and_variance():
+    sample = ml.simulate.confounded(1500, "gaussian", confounding=0, seed=1)
+    fit = fitted(sample, target=["coef", "log_scale", "variance"], at=0, randomized=True)
+    assert near(fit, [1, 0.15, 0.3 * np.sinh(0.6) / 0.6])
+    assert (fit.tvalues > 4).all()
+
+
+def test_multinomial_shares_and_elasticities():
+    sample = ml.simulate.confounded(1500, "multinomial", confounding=0, seed=1)
+    data, at = sample.data, {"p1": 1, "p2": -1}
+    fit = fitted(sample, target=["coef", "shares", "elasticity", "cross_elasticity"], at=at, randomized=True)
+    b = data["true_b"].to_numpy()
+    shares = special.softmax([0 * b, data["true_a"] - b, data["x1"] + b], axis=0)[1:]
+    push = np.array([[-1], [1]]) * b
+    assert near(fit, np.r_[-1, shares.mean(1), (push * (1 - shares)).mean(1), -(push * shares).mean(1)])
+    assert fit.bse.max() < 0.1
+
+
+def test_best_price_and_profit():
+    sample = ml.simulate.lender(3000, seed=1)
+    fit = fitted(sample, target=Pricing(2, 20, default=(-3, 0.15)))
+    assert near(fit, sample.truth.drop("rate"))
+    assert fit.tvalues["gain"] > 3
+    capped = fit.target(Pricing(2, 2.5))
+    assert capped.params["best_price"] == 2.5
+    assert capped.interval_kind("best_price") == "none"
+    assert capped.interval_kind("best_profit") == "Wald"
+    assert capped.diagnostics["share of best prices at a bound"] == 1
+
+
+def test_three_way_split_and_a_loss_whose_hessian_involves_y():
+    sample = ml.simulate.confounded(1200, seed=2)
+
+    def robust(y, t, theta):
+        return torch.sqrt(1 + (y - theta[0] - theta[1] * t[0]) ** 2)
+
+    for options in ({"three_way": True}, {"model": robust}):
+        fit = fitted(sample, covariates="x0 + x1 + x2 + x3", **options)
+        assert near(fit, 1)
+        assert 0.025 < fit.bse["t"] < 0.05
+
+
+def test_theta_tracks_the_true_parameters_and_groups_their_means():
+    sample, new = ml.simulate.confounded(2000, seed=4), ml.simulate.confounded(300, seed=5).data
+    fit = fitted(sample, by="x0")
+    assert np.abs(fit.theta(new)["t"] - new["true_b"]).mean() < 0.12
+    assert np.abs(fit.theta()["Intercept"] - sample.data["true_a"]).mean() < 0.15
+    assert near(fit, [0.625, 0.875, 1.125, 1.375])
+    assert fit.params.mean() == pytest.approx(fit.target("coef").params["t"])
+    assert fit.heterogeneity.at["t", "sd"] == pytest.approx(sample.data["true_b"].std(), rel=0.15)
+    assert fit.training["held out"].min() < -0.1
+
+
+def test_teaching_draws_have_the_product_bias():
+    bias = {
+        errors: ml.simulate.aipw_draws(*errors).mean() - 1 for errors in [(1, 0), (0, 1), (1, 1), (0.5, 1)]
+    }
+    assert bias[1, 0]["Plug-in"] == pytest.approx(0.6, abs=0.01)
+    assert [bias[errors]["Corrected"] for errors in bias] == pytest.approx([0, 0, 0.6, 0.3], abs=0.02)

@@ -1,0 +1,7 @@
+"""Panels for deep structural models."""
+
+from mliv_widgets.panels.structural.decisions import IncentivePanel, RatePanel
+from mliv_widgets.panels.structural.parameters import MatchRatePanel, SlopePanel
+from mliv_widgets.panels.structural.plug_in import PlugInPanel
+
+__all__ = ["IncentivePanel", "MatchRatePanel", "PlugInPanel", "RatePanel", "SlopePanel"]
