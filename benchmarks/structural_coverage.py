@@ -1,0 +1,101 @@
+"""Coverage of ml.deep at its defaults.
+
+Run ``python -m benchmarks.structural_coverage {designs,models} [--device cuda] [--jobs N]``. It resumes.
+"""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import pandas as pd
+import torch
+
+import mliv_nb as ml
+from benchmarks.common import FIRST_SEED, STORE, save
+from benchmarks.structural_designs import binary_treatment, customers, interactions
+from mliv_nb.simulate import Sample
+from mliv_nb.simulate.structural import DEFAULT_RISK, MODELS, RATES, confounded, lender
+from mliv_nb.structural import DeepFit, Pricing
+
+
+class Cell(NamedTuple):
+    name: str
+    simulator: Callable[..., Sample]
+    n: int
+    draws: int
+    target: str | Pricing = "coef"
+
+
+LOGIT = partial(confounded, model="logit")
+PARTS = {
+    "designs": [
+        Cell("confounded, linear", confounded, 2000, 200),
+        Cell("confounded, logit", LOGIT, 5000, 200),
+        Cell("binary treatment", binary_treatment, 2000, 200),
+        Cell("30 covariates, interactions", interactions, 2000, 200),
+        Cell("customers, logit", customers, 4000, 200),
+        Cell("confounded, logit", LOGIT, 2000, 50),
+        Cell("confounded, logit", LOGIT, 20_000, 50),
+    ],
+    "models": [
+        *(
+            Cell(model, partial(confounded, model=model), 2000, 100)
+            for model in MODELS
+            if model not in ("linear", "logit")
+        ),
+        Cell("lender", lender, 5000, 100, Pricing(*RATES, default=DEFAULT_RISK)),
+    ],
+}
+
+
+def plug_in_covers(fit: DeepFit, sample: Sample) -> dict[str, float]:
+    ends = fit.plug_in.conf_int().iterrows()
+    return {f"plug-in {term}": low <= sample.truth[term] <= high for term, (low, high) in ends}
+
+
+def measured(cell: Cell, device: str, jobs: int) -> list[dict[str, object]]:
+    estimator = partial(ml.deep, target=cell.target, device=device)
+    study = ml.monte_carlo(
+        cell.simulator,
+        {"deep": estimator},
+        cell.n,
+        cell.draws,
+        FIRST_SEED,
+        jobs,
+        STORE / "structural",
+        False,
+        plug_in_covers,
+    )
+    rows = []
+    for term, draws in study.draws.groupby("term", sort=False):
+        spread = draws["estimate"].std()
+        rows.append(
+            {
+                "Design": f"{cell.name}: {term}" if isinstance(cell.target, Pricing) else cell.name,
+                "Rows": cell.n,
+                "Draws": cell.draws,
+                # Out of all draws, so that a refused or failed fit counts as a miss.
+                "Covers (%)": 100 * draws["truth"].between(draws["low"], draws["high"]).sum() / cell.draws,
+                "Bias / spread": round((draws["estimate"] - draws["truth"]).mean() / spread, 2),
+                "Std. error / spread": round(draws["std_error"].mean() / spread, 2),
+                "Plug-in covers (%)": round(100 * draws[f"plug-in {term}"].mean(), 1),
+            }
+        )
+        print(*rows[-1].values(), f"({cell.draws - len(draws)} failed)", flush=True)
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=PARTS)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--jobs", type=int, default=-1)
+    options = parser.parse_args()
+    rows = [row for cell in PARTS[options.part] for row in measured(cell, options.device, options.jobs)]
+    card = None if options.device == "cpu" else torch.cuda.get_device_name(options.device)
+    save(f"structural_{options.part}", pd.DataFrame(rows), seeds=f"from {FIRST_SEED}", hardware=card)
+
+
+if __name__ == "__main__":
+    main()
