@@ -74,9 +74,9 @@ def from_conda(clone: Path, prefix: Path, environment: dict[str, str]) -> None:
 
 
 ROUTES: dict[str, Callable[[Path, Path, dict[str, str]], None]] = {
+    "environment.yml": from_conda,
     "wheel": from_wheel,
     "git": from_git,
-    "environment.yml": from_conda,
 }
 # LightGBM and torch each bring OpenMP, and have to share one process.
 _VERSIONS = """

@@ -29,16 +29,17 @@ from mliv_widgets.panel import Panel
 
 PRESSES = 9  # after one to warm up
 
-# Resolves, in milliseconds from the key press, when a different picture has been decoded and is due to be painted.
+# Resolves, in milliseconds from the key press, when a new picture has been decoded and is due to be painted.
+# It gives null if none comes, as when two slider values look the same.
 WATCH = """box => {
-    const before = box.querySelector('img').src;
+    const old = box.querySelector('img'), before = old.src;
     let pressed;
     addEventListener('keydown', event => { pressed = event.timeStamp; }, { once: true, capture: true });
-    window.redrawn = new Promise((resolve, reject) => {
-        setTimeout(() => reject(new Error('The picture did not change.')), 30000);
+    window.redrawn = new Promise(resolve => {
+        setTimeout(() => resolve(null), 3000);
         const observer = new MutationObserver(async () => {
             const picture = box.querySelector('img');
-            if (picture && picture.src !== before) {
+            if (picture && (picture !== old || picture.src !== before)) {
                 observer.disconnect();
                 await picture.decode();
                 requestAnimationFrame(() => resolve(performance.now() - pressed));
@@ -86,7 +87,7 @@ def show_both(lesson_name: str) -> None:
     ipywidgets.interact(with_pyplot, value=panel.controls[name].build().add_class("timed"))
 
 
-def redraw(box: Locator, key: str) -> float:
+def redraw(box: Locator, key: str) -> float | None:
     handle = box.locator(".timed .noUi-handle")
     box.locator("img").scroll_into_view_if_needed()
     handle.focus()
@@ -120,15 +121,20 @@ def measure(lessons: list[Lesson], folder: Path) -> pd.DataFrame:
         lab.execute(page, "docmanager:open", path="timing.ipynb")
         page.wait_for_function("jupyterapp.shell.currentWidget?.context?.isReady")
         for place, lesson in enumerate(lessons):
-            page.evaluate("place => { jupyterapp.shell.currentWidget.content.activeCellIndex = place; }", place)
+            page.evaluate(
+                "place => { jupyterapp.shell.currentWidget.content.activeCellIndex = place; }", place
+            )
             lab.run_cells(page, "notebook:run-cell")
             panel, name = live_slider(lesson)
-            times: dict[str, list[float]] = {".mliv-panel": [], ".widget-interact": []}
+            times: dict[str, list[Any]] = {".mliv-panel": [], ".widget-interact": []}
             for turn, key in enumerate(keys(panel.controls[name])):
                 # They take turns to go first, since a draw may cache what it computes.
                 for side in sorted(times, reverse=bool(turn % 2)):
                     times[side].append(redraw(page.locator(side), key))
-            ours, peer = (statistics.median(each[1:]) for each in times.values())
+            pairs = [pair for pair in zip(*times.values(), strict=True) if None not in pair][1:]
+            if len(pairs) < 3:
+                raise SystemExit(f"The slider of {lesson.name} hardly changes its picture: {times}")
+            ours, peer = map(statistics.median, zip(*pairs, strict=True))
             rows.append(
                 [lesson.name, panel.controls[name].label, round(ours), round(peer), round(peer / ours, 2)]
             )

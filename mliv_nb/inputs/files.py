@@ -22,6 +22,7 @@ from mliv_nb.inputs.layout import drop_unlabelled_total, find_table
 
 MAX_BYTES = 500_000_000
 MAX_CELLS = 50_000_000
+MAX_TEXT_COLUMNS = 10_000
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 TEXT_OPTIONS = ("sep", "decimal", "header", "encoding")
 FILE_OPTIONS = {
@@ -74,6 +75,8 @@ def read_table(
     ...     read_table(path)["wage"].tolist()
     [1200.5, 980.0]
     """
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must be the name of a file, not a {type(path).__name__}.")
     path = Path(path).expanduser()
     kind = file_kind(path)
     _check_options(
@@ -99,7 +102,7 @@ def read_table(
             raise InputError("It holds no rows of data.")
     except InputError as error:
         raise InputError(f"Cannot read {path.name!r}. {error}") from None
-    except FileNotFoundError:
+    except (FileNotFoundError, IsADirectoryError):
         raise InputError(f"There is no file {str(path)!r}. Check the name, or give the full path.") from None
     except Exception as error:  # each format's library has its own errors for a damaged file
         raise InputError(f"Cannot read {path.name!r} as a {kind} file: {error}. Save it again.") from error
@@ -181,6 +184,7 @@ def _text_cells(text: str, sep: str | None) -> tuple[pd.DataFrame, str, pd.Serie
     table.index += 1
     lengths = table.list.len().astype(int).set_axis(table.index)
     width = max(lengths, default=0)
+    _check_size(width, MAX_TEXT_COLUMNS, "columns")
     _check_size(width * len(table), MAX_CELLS, "cells")
     columns = {
         i: table[lengths > i].list[i].astype(TEXT).set_axis(table.index[lengths > i]) for i in range(width)

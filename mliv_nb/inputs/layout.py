@@ -9,7 +9,7 @@ import pandas as pd
 from mliv_nb.errors import InputError
 from mliv_nb.inputs.cells import MISSING, TEXT, is_number
 
-TOTAL = r"(?i)(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|gesamt|mean|average)( \(.*\))?:?"
+TOTAL = r"(?i)(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|gesamt)( \(.*\))?:?"
 
 
 def find_table(
@@ -87,7 +87,10 @@ def _total_rows(text: pd.DataFrame) -> list[int]:
     """Last or first rows with a label such as "Total", unless that is one of the column's usual values."""
     totals = set()
     for row in [*text.index[-3:], *text.index[:1]]:
-        labels = text.loc[row][text.loc[row].str.fullmatch(TOTAL)]
+        cells = text.loc[row][text.loc[row] != ""]
+        # Further along a row, "Average" is more likely a rating.
+        leads = (np.arange(len(cells)) == 0) & cells.str.fullmatch("(?i)(mean|average):?")
+        labels = cells[cells.str.fullmatch(TOTAL) | leads]
         if any((text[column] == label).sum() == 1 for column, label in labels.items()):
             totals.add(row)
     return sorted(totals)

@@ -68,6 +68,7 @@ SAVED_AS = {
     "Excel's separator line": lambda f: "sep=;\n" + csv(f, sep=";"),
     "footnote": lambda f: csv(f) + "\nSource: a survey\n",
     "labelled total": lambda f: csv(f) + "1,2,3,4,Total\n",
+    "means": lambda f: csv(f) + "Mean,1.1,0.5,0.1,\n",
     "unlabelled total": lambda f: csv(f) + f"{f['Größe'].sum():.2f},,{f['z'].sum()},,\n",
     "two files joined": lambda f: csv(f[:50]) + csv(f[50:]),
 }
@@ -177,6 +178,7 @@ def test_quotes_and_backslashes_do_not_hide_the_separator(read):
 
 def test_real_rows_are_not_taken_for_totals(read):
     assert len(read("sex,y\nF,1\nTotal,5\nM,7\nTotal,9\n")) == 4
+    assert len(read("y,rating\n1,Good\n2,Poor\n3,Average\n")) == 3
     assert len(read("a,b\n1,0\n0,0\n0,1\n0,0\n1,1\n")) == 5
 
 
@@ -204,6 +206,7 @@ def test_an_accent_far_down_decides_the_encoding(read):
         ('y,x\n1,"a\n2,b\n3,c\n', "a.csv", {}, "quotation mark"),
         ("y,x\n", "a.csv", {}, "no rows"),
         ("", "a.csv", {}, "no rows"),
+        pytest.param("a," * 10_001, "a.csv", {"sep": ","}, "10,000 columns", id="wide"),
         ("y;x\n1.5;2\n", "a.csv", {"decimal": ","}, "'1.5', which does not fit"),
         ("y,x\n1,2\n", "a.csv", {"sheet": "one"}, "sheet= does not apply"),
         ("y,x\n1,2\n", "a.csv", {"header": -1}, "header=-1"),

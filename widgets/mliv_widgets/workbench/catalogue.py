@@ -78,10 +78,10 @@ ENDOGENOUS = Question(
     },
     required=("outcome", "treatments", "instruments"),
     methods={
-        "ols": Method("OLS", "A baseline that ignores confounding.", _LINEAR, chosen=True),
+        "ols": Method("OLS", "Ignores confounding.", _LINEAR, chosen=True),
         "tsls": Method("TSLS", "The standard IV estimate.", _LINEAR, chosen=True),
-        "liml": Method("LIML", "Less biased with many instruments.", _LINEAR),
-        "jive": Method("JIVE", "Likewise, by leaving each row out.", _LINEAR),
+        "liml": Method("LIML", "For many instruments.", _LINEAR),
+        "jive": Method("JIVE", "The same, by jackknife.", _LINEAR),
         "mlss": Method(
             "MLSS",
             "Learns a curved first stage.",
