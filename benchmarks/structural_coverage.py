@@ -1,13 +1,15 @@
 """Coverage of ml.deep at its defaults.
 
-Run ``python -m benchmarks.structural_coverage {designs,models} [--device cuda] [--jobs N]``. It resumes.
+Run ``python -m benchmarks.structural_coverage {designs,models,options} [--device cuda] [--jobs N]``. It resumes.
 """
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -25,6 +27,24 @@ class Cell(NamedTuple):
     n: int
     draws: int
     target: str | Pricing = "coef"
+
+
+def robust_loss(y: torch.Tensor, t: torch.Tensor, theta: torch.Tensor) -> torch.Tensor:
+    """Its Hessian involves the outcome, so Lambda has to be regressed."""
+    return torch.sqrt(1 + (y - theta[0] - theta[1] * t[0]) ** 2)
+
+
+def with_options(n: int, seed: int, **options: object) -> Sample:
+    sample = confounded(n, seed=seed)
+    return replace(sample, options=sample.options | options)
+
+
+def clustered(n: int, seed: int) -> Sample:
+    """Villages of 20 share a shock to the treatment and another to the outcome."""
+    sample, village = with_options(n, seed, cluster="village"), np.arange(n) // 20
+    push, shock = np.random.default_rng([seed, 1]).normal(size=(2, n // 20))[:, village]
+    data = sample.data.assign(village=village, t=sample.data["t"] + push)
+    return replace(sample, data=data.assign(y=data["y"] + data["true_b"] * push + shock))
 
 
 LOGIT = partial(confounded, model="logit")
@@ -45,6 +65,11 @@ PARTS = {
             if model not in ("linear", "logit")
         ),
         Cell("lender", lender, 5000, 100, Pricing(*RATES, default=DEFAULT_RISK)),
+    ],
+    "options": [
+        Cell("100 clusters", clustered, 2000, 60),
+        Cell("own loss", partial(with_options, model=robust_loss), 2000, 60),
+        Cell("three-way split", partial(with_options, three_way=True), 2000, 60),
     ],
 }
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import special
 
 from mliv_nb.errors import one_of, whole_number
 from mliv_nb.simulate.base import Sample
 
-__all__ = ["confounded", "lender", "aipw_draws"]
+__all__ = ["aipw_draws", "confounded", "lender"]
 
 MODELS = [
     *("linear", "partially_linear", "partially_linear_logit", "gaussian", "logit", "probit", "poisson"),
@@ -131,8 +131,8 @@ def aipw_draws(outcome_error: float, propensity_error: float, draws: int = 400, 
     Examples
     --------
     >>> import mliv_nb as ml
-    >>> ml.simulate.aipw_draws(0.5, 0.0)[["Plug-in", "Corrected"]].mean().round(1).tolist()
-    [1.3, 1.0]
+    >>> ml.simulate.aipw_draws(0.5, 0.0)[["Plug-in", "Corrected"]].mean().map("{:.1f}".format).tolist()
+    ['1.3', '1.0']
     """
     x, treated, noise = _experiments(draws, n)
     miss_0, miss_1 = outcome_error * (-0.2 - x), outcome_error * (0.4 - 2 * x)  # fitted minus true means
@@ -157,7 +157,9 @@ def _borrowers(x: np.ndarray, variety: float) -> tuple[np.ndarray, np.ndarray]:
 @cache
 def _lender_truth(variety: float) -> dict[str, float]:
     """By brute force, over evenly spread borrowers and a fine grid of rates."""
-    x = 2 * stats.qmc.Sobol(3, seed=0).random(4096).T - 1
+    from scipy.stats import qmc  # slow to import
+
+    x = 2 * qmc.Sobol(3, seed=0).random(4096).T - 1
     (intercept, slope), rates = _borrowers(x, variety), np.linspace(*RATES, 721)[:, None]
     profit = rates * special.expit(intercept + slope * rates) * repaid(rates)
     best, single = profit.max(0).mean(), profit.mean(1).max()

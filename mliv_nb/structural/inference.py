@@ -101,7 +101,20 @@ def read_request(target: Targets, at: At, by: str | None, inputs: Inputs, proble
         if at is not None:
             raise InputError(f"at= would change nothing: {listing(targets)} is the same at every treatment.")
         notes = []
+    for name, each in targets.items():
+        if inputs.linked and not callable(each) and _depends_on_t(each, problem):
+            _require_whole_point(name, each, at, problem.terms)
     return Request(targets, points, _groups(by, inputs), notes)
+
+
+def _require_whole_point(name: str, target: Target, at: At, terms: list[str]) -> None:
+    """A term cannot move alone, or rest at its mean, if it is made from the same column as another."""
+    places = np.array(at, dtype=object).ravel()
+    if target not in ("mean", "ate") or not all(place and len(place) == len(terms) for place in places):
+        raise InputError(
+            f"The terms {listing(terms)} share a column, so {name!r} cannot move or fix one by itself. Use "
+            "'mean' or 'ate' with every term set in at=, or write the target as a function."
+        )
 
 
 def _depends_on_t(target: Target, problem: Problem) -> bool:

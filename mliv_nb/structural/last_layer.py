@@ -71,7 +71,7 @@ def _candidates(
     p = len(features.lines)
     slope = slope - slope.mean()
     inflation = (_totals(slope, clusters).norm() / slope.norm().clamp(min=1e-100)).clamp(min=1)
-    slope = (slope / inflation / slope.std().clamp(min=1e-100)).float()
+    slope = (slope / inflation / (slope.norm() / (len(slope) - 1) ** 0.5).clamp(min=1e-100)).float()
     scores = ((columns @ slope) ** 2 / columns.norm(dim=1).clamp(min=1e-6) ** 2).tolist()
     found = [
         Group(a, band.rows, covariates=(band.covariate,))

@@ -20,7 +20,7 @@ from mliv_nb.structural.custom import Parameters, custom_model
 from mliv_nb.structural.models import MODELS, instrumented
 from mliv_nb.structural.outcomes import checked_outcome, market_shares, number_options
 
-FEWEST_ROWS = 50
+FEWEST_ROWS, MOST_ROWS = 50, 1_000_000
 MOST_TREATMENTS = 10
 MOST_COVARIATES = 500
 MOST_CELLS = 20_000_000  # rows times covariates; each becomes up to 13 features
@@ -33,6 +33,7 @@ class Inputs:
     design: Design
     roles: list[str]  # those whose columns are covariates
     treatments: list[str] = field(default_factory=list)
+    linked: bool = False  # some treatments are made from the same column, as t and its square are
     recipe: np.ndarray = field(default_factory=lambda: np.empty(0))  # inputs = covariates @ recipe
     notes: list[str] = field(default_factory=list)
 
@@ -85,10 +86,15 @@ def _choose_covariates(inputs: Inputs) -> None:
     inputs.recipe = recipe[:, np.ptp(inputs.covariates() @ recipe, axis=0) > 0]
 
 
-def _with_strata(frame: pd.DataFrame, covariates: Any, strata: list[str]) -> tuple[pd.DataFrame, Any]:
+def _with_strata(
+    formula: str | Roles, frame: pd.DataFrame, covariates: Any, strata: list[str]
+) -> tuple[pd.DataFrame, Any]:
     """Randomisation within strata holds only given the strata, so they join the covariates."""
+    if not strata:
+        return frame, covariates
     known = frame.columns.tolist()
-    named = _columns(specify(Roles(known[0]), known, covariates).covariates)
+    terms = specify(formula, known, covariates)
+    named = _columns(terms.covariates + (terms.controls if terms.treatments else []))
     extra = [require_column(name, known) for name in strata if name not in named]
     frame = frame.astype(dict.fromkeys(extra, "category"))
     if isinstance(covariates, str):
@@ -137,7 +143,7 @@ def read_problem(
     strata = (
         [] if isinstance(randomized, bool) else [randomized] if isinstance(randomized, str) else [*randomized]
     )
-    frame, covariates = _with_strata(as_frame(data), covariates, strata)
+    frame = as_frame(data)
 
     notes: list[str] = []
     left, _, right = formula.partition("~") if isinstance(formula, str) else ("", "", "")
@@ -150,6 +156,7 @@ def read_problem(
         frame = frame.assign(
             **{choice: number_options(read_column(frame[choice], choice, notes), prices, notes)}
         )
+    frame, covariates = _with_strata(formula, frame, covariates, strata)
     design = build_design(formula, frame, cluster=cluster, covariates=covariates)
 
     specification = design.specification
@@ -161,12 +168,13 @@ def read_problem(
             f"The formula must keep its constant and name 1 to {MOST_TREATMENTS} treatment columns, as in "
             f"'y ~ t'; it names {block.width}. Other columns belong in covariates=."
         )
-    treated = _columns(specification.treatments if bracketed else specification.controls)
+    treated_terms = specification.treatments if bracketed else specification.controls
+    treated = _columns(treated_terms)
     if shared := set(treated) & set(inputs.sources()):
         raise InputError(f"{listing(shared)} is in both the treatments and the covariates. Give it one role.")
-    if design.n < FEWEST_ROWS:
+    if not FEWEST_ROWS <= design.n <= MOST_ROWS:
         raise InputError(
-            f"A deep model needs at least {FEWEST_ROWS} complete rows, and there are {design.n}."
+            f"A deep model takes {FEWEST_ROWS} to {MOST_ROWS:,} complete rows, not {design.n:,}."
         )
     _choose_covariates(inputs)
     kept = (
@@ -175,7 +183,9 @@ def read_problem(
         else _independent(block.dense(), block.names, "treatment", notes)
     )
     t, terms = block.dense()[:, kept], [block.names[j] for j in kept]
+    sources = [_columns([term]) for term in treated_terms]
     inputs.treatments = terms
+    inputs.linked = len(terms) > len(sources) or sum(map(len, sources)) > len(treated)
 
     build: Callable = (
         (lambda _, t, terms: custom_model(model, parameters, t, terms)) if callable(model) else MODELS[model]

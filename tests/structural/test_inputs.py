@@ -76,6 +76,13 @@ def test_order_of_treatments_and_their_sum(shop):
     assert total.bse["sum"] ** 2 == pytest.approx(fit.cov_params().to_numpy().sum())
 
 
+def test_arms_of_a_category_are_compared_with_the_reference(shop):
+    fit = deep("sales ~ region", shop, ["age", "income"])
+    effects = fit.target("ate", at=dict.fromkeys(fit.params.index, 0))
+    assert same(effects, fit)
+    assert (np.abs(fit.params - [0, 1]) < 3 * fit.bse).all()
+
+
 def test_redundant_columns_are_dropped_with_a_note(shop, base):
     data = shop.assign(months=12 * shop["age"], one=1, cents=100 * shop["price"])
     fit = deep("sales ~ price + cents", data, [*COVARIATES, "months", "one"])
@@ -125,6 +132,7 @@ def test_strata_remove_the_bias_of_unequal_chances(shop):
     data = shop.assign(arm=arm, y=5 * west + arm + shop["advert"])
     fit = deep("y ~ arm", data, ["age"], randomized="region")
     assert abs(fit.params["arm"] - 1) < 2.5 * fit.bse["arm"] < 0.4
+    assert same(deep(ml.Roles("y", ["arm"], controls=["region"]), data, ["age"], randomized=["region"]), fit)
 
 
 def test_sign_holds_for_old_and_new_rows(shop, base):
@@ -212,6 +220,8 @@ def test_poor_overlap_is_noted(shop):
         ("sales ~ price", {"target": "shares"}, "target must be one of"),
         ("sales ~ price", {"at": 1}, "at= would change nothing"),
         ("sales ~ price + advert", {"target": "ame", "at": 1}, "several treatments"),
+        ("sales ~ price + I(price**2)", {"target": "ame"}, "share a column"),
+        ("sales ~ region", {"covariates": "age", "target": "ate"}, "share a column"),
         ("sales ~ price", {"by": "store"}, "names a covariate"),
         ("sales ~ price", {"parameters": 3}, "your own loss"),
         ("sales ~ price", {"sign": "down"}, "sign must be"),

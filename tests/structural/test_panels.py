@@ -1,0 +1,40 @@
+"""The panels say what the lessons claim of them."""
+
+import re
+
+import pytest
+
+from mliv_widgets.panels.structural import IncentivePanel, MatchRatePanel, PlugInPanel, RatePanel, SlopePanel
+
+pytestmark = pytest.mark.usefixtures("short_training")
+
+
+def numbers(panel):
+    return [float(text) for text in re.findall(r"-?\d+\.?\d*", panel.caption.replace(",", ""))]
+
+
+def test_slopes_improve_with_rows():
+    few, many = (numbers(SlopePanel(rows=rows).run().set())[1] for rows in (250, 2000))
+    assert many < 0.5 * few
+
+
+def test_the_correction_forgives_one_error_but_not_two():
+    panel = PlugInPanel(outcome_error=1.0)
+    assert numbers(panel)[1:3] == pytest.approx([0.6, 0], abs=0.02)
+    assert numbers(panel.set(propensity_error=1.0))[1:3] == pytest.approx([0.6, 0.6], abs=0.02)
+
+
+def test_personal_rates_gain_nothing_when_borrowers_are_alike():
+    low, high = numbers(RatePanel(variety=0).run().set())[-2:]
+    assert -0.05 < low <= 0 <= high < 0.05
+
+
+def test_some_payment_is_always_best():
+    panel = IncentivePanel(value=3).run().set()
+    assert numbers(panel)[1:] == [0.1, 0.1]
+    assert min(numbers(panel.set(value=20))[1:]) > 1
+
+
+def test_ols_lies_between_the_effects_at_low_and_high_match_rates():
+    panel = MatchRatePanel(match_rate=0.1).run().set()
+    assert numbers(panel)[1] > numbers(panel)[-1] > numbers(panel.set(match_rate=2.0))[1]
