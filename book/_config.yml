@@ -21,6 +21,7 @@ sphinx:
     myst_heading_anchors: 3
     html_copy_source: false  # the sources hold the solutions; each lesson links to its student copy
     nb_ipywidgets_js: {}
+    html_context: {default_mode: auto}  # the theme logs an error without it
     html_theme_options:
       home_page_in_toc: true
       navbar_persistent: []

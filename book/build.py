@@ -49,8 +49,10 @@ def as_page(lesson: Lesson) -> nbformat.NotebookNode:
             cell.source, folded = solution.strip(), True
         for output in cell.get("outputs", []):
             if "image/png" in output.get("data", {}):
-                alt = cell.metadata.get("alt") or output.metadata.get("image/png", {}).get("alt")
-                if not alt:
+                alt = (
+                    cell.metadata.get("alt") or output.data["text/plain"]
+                )  # the package's figures describe themselves
+                if alt.startswith("<"):
                     raise SystemExit(
                         f"{lesson.name}: this figure needs 'alt' in its cell's metadata\n{cell.source}"
                     )
@@ -59,7 +61,8 @@ def as_page(lesson: Lesson) -> nbformat.NotebookNode:
         if folded and "answer" not in tags(cell) and "solution" not in tags(following):
             cells.append(new_markdown_cell("</details>"))
             folded = False
-    title, _, rest = cells[0].source.partition("\n")
+    number, rest = int(lesson.name[:2]), cells[0].source.partition("\n")[2]
+    title = f"# {number}\\. {lesson.title}" if number else f"# {lesson.title}"
     cells[
         0
     ].source = f"{title}\n\n{{download}}`Download this lesson as a notebook <../downloads/{lesson.path.name}>`\n{rest}"

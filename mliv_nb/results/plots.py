@@ -26,6 +26,9 @@ class NotebookFigure(Figure):
 
     alt = ""
 
+    def __repr__(self) -> str:
+        return self.alt or super().__repr__()
+
     def _repr_png_(self) -> tuple[bytes, dict[str, object]]:
         self.savefig(buffer := BytesIO(), format="png", dpi=144)
         return buffer.getvalue(), {"width": int(self.get_figwidth() * 96), "alt": self.alt}

@@ -69,6 +69,14 @@ def test_a_page_works_offline(page, name):
     assert not problems
 
 
+def test_the_menu_opens_on_a_phone(page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto((SITE / "index.html").as_uri())
+    page.locator(".primary-toggle:visible").click()
+    page.get_by_role("link", name="Why instruments").click(timeout=5000)
+    page.wait_for_url("**/01-why-instruments.html")
+
+
 def test_downloads_are_student_copies():
     downloads = list(SITE.rglob("*.ipynb"))
     assert sorted(path.stem for path in downloads) == [lesson.name for lesson in catalogue()]
