@@ -20,27 +20,14 @@ from benchmarks import lab
 from benchmarks.common import save
 
 CHECKOUT = Path(__file__).parents[1]
-_TOOLS = [
-    "sh",
-    "bash",
-    "env",
-    "git",
-    "uname",
-    "dirname",
-    "realpath",
-    "basename",
-    "sed",
-    "grep",
-    "mkdir",
-    "rm",
-]
+_TOOLS = "sh bash env git uname dirname realpath readlink basename sed grep mkdir rm ls ln"
 
 
 def without_node(scratch: Path) -> dict[str, str]:
     """This process's environment, with a PATH of a few plain tools."""
     tools = scratch / "tools"
     tools.mkdir()
-    for found in filter(None, map(shutil.which, _TOOLS)):
+    for found in filter(None, map(shutil.which, _TOOLS.split())):
         (tools / Path(found).name).symlink_to(found)
     kept = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "VIRTUAL_ENV")}
     return kept | {"PATH": str(tools)}

@@ -1,6 +1,8 @@
 """Key press to new picture, in Chromium, for a live slider of each lesson.
 
 The peer is the panel's own ``draw``, on the same prepared state, through ``ipywidgets.interact`` and pyplot.
+Presses come a quarter of a second after the last picture. A panel draws ahead in that time, so its first press, which
+it cannot foresee, is shown apart from the median of the later ones.
 """
 
 import argparse
@@ -27,7 +29,7 @@ from mliv_widgets.controls import Slider
 from mliv_widgets.course.lessons import Lesson, catalogue
 from mliv_widgets.panel import Panel
 
-PRESSES = 9  # after one to warm up
+PRESSES = 7  # after the first
 
 # Resolves, in milliseconds from the key press, when a new picture has been decoded and is due to be painted.
 # It gives null if none comes, as when two slider values look the same.
@@ -55,7 +57,7 @@ def live_slider(lesson: Lesson) -> tuple[type[Panel], str]:
     code = "\n".join(cell.source for cell in lesson.notebook().cells if cell.cell_type == "code")
     modules = [import_module(name) for name in re.findall(r"from (mliv_widgets\.panels\.\w+) import", code)]
     for called in re.findall(r"(\w+)\(", code):
-        for panel in (getattr(module, called) for module in modules if hasattr(module, called)):
+        for panel in (getattr(module, called) for module in modules if called in module.__all__):
             for name, control in panel.controls.items():
                 if isinstance(control, Slider) and not control.slow:
                     return panel, name
@@ -91,7 +93,7 @@ def redraw(box: Locator, key: str) -> float | None:
     handle = box.locator(".timed .noUi-handle")
     box.locator("img").scroll_into_view_if_needed()
     handle.focus()
-    box.page.wait_for_timeout(250)  # so that whatever follows the last redraw does not slow this one
+    box.page.wait_for_timeout(250)
     box.evaluate(WATCH)
     box.page.keyboard.press(key)
     return box.page.evaluate("window.redrawn")
@@ -126,23 +128,21 @@ def measure(lessons: list[Lesson], folder: Path) -> pd.DataFrame:
             )
             lab.run_cells(page, "notebook:run-cell")
             panel, name = live_slider(lesson)
-            times: dict[str, list[Any]] = {".mliv-panel": [], ".widget-interact": []}
-            for turn, key in enumerate(keys(panel.controls[name])):
-                # They take turns to go first, since a draw may cache what it computes.
-                for side in sorted(times, reverse=bool(turn % 2)):
-                    times[side].append(redraw(page.locator(side), key))
-            pairs = [pair for pair in zip(*times.values(), strict=True) if None not in pair][1:]
-            if len(pairs) < 3:
-                raise SystemExit(f"The slider of {lesson.name} hardly changes its picture: {times}")
-            ours, peer = map(statistics.median, zip(*pairs, strict=True))
-            rows.append(
-                [lesson.name, panel.controls[name].label, round(ours), round(peer), round(peer / ours, 2)]
-            )
+            presses = keys(panel.controls[name])
+            # The peer goes second, so that it has the kernel to itself and gains from anything `draw` has cached.
+            ours = [redraw(page.locator(".mliv-panel"), key) for key in presses]
+            page.wait_for_timeout(1000)
+            peer = [redraw(page.locator(".widget-interact"), key) for key in presses]
+            pairs = [(a, b) for a, b in zip(ours, peer, strict=True) if a and b]
+            if len(pairs) < 4:
+                raise SystemExit(f"The slider of {lesson.name} hardly changes its picture: {ours}, {peer}")
+            first, (usual, peers) = pairs[0][0], map(statistics.median, zip(*pairs[1:], strict=True))
+            milliseconds = map(round, [first, usual, peers])
+            rows.append([lesson.name, panel.controls[name].label, *milliseconds, round(peers / usual, 2)])
             print(*rows[-1], flush=True)
             lab.execute(page, "notebook:clear-all-cell-outputs")
-    return pd.DataFrame(
-        rows, columns=["Lesson", "Slider", "Panel, ms", "interact and pyplot, ms", "Times as fast"]
-    )
+    times = ["First press, ms", "Later presses, ms", "interact and pyplot, ms"]
+    return pd.DataFrame(rows, columns=["Lesson", "Slider", *times, "Times as fast"])
 
 
 def main() -> None:
