@@ -18,7 +18,7 @@ import pyarrow.parquet
 
 from mliv_nb.errors import InputError
 from mliv_nb.inputs.cells import TEXT, is_number, read_cells
-from mliv_nb.inputs.layout import drop_unlabelled_total, find_table
+from mliv_nb.inputs.layout import drop_subtotals, drop_unlabelled_total, find_table
 
 MAX_BYTES = 500_000_000
 MAX_CELLS = 50_000_000
@@ -95,9 +95,8 @@ def read_table(
             else:
                 cells, sep, lengths = _text_cells(_decode(path, encoding, notes), sep)
                 table = find_table(cells, header, notes, lengths)
-            frame = drop_unlabelled_total(
-                read_cells(table, decimal, "." if sep == "," else None, notes), notes
-            )
+            frame = read_cells(table, decimal, "." if sep == "," else None, notes)
+            frame = drop_unlabelled_total(drop_subtotals(frame, notes), notes)
         if frame.empty:
             raise InputError("It holds no rows of data.")
     except InputError as error:

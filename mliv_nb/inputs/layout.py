@@ -10,6 +10,7 @@ from mliv_nb.errors import InputError
 from mliv_nb.inputs.cells import MISSING, TEXT, is_number
 
 TOTAL = r"(?i)(grand |sub-?)?(totals?|totale|totaal|sum|summe|suma|gesamt)( \(.*\))?:?"
+TOTAL_WORD = r"(?i)\b(?:(?:sub-?)?totals?|totale|totaal|(?:zwischen)?summe|suma|gesamt|ergebnis)\b"
 
 
 def find_table(
@@ -94,6 +95,26 @@ def _total_rows(text: pd.DataFrame) -> list[int]:
         if any((text[column] == label).sum() == 1 for column, label in labels.items()):
             totals.add(row)
     return sorted(totals)
+
+
+def drop_subtotals(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
+    """Leave out rows such as "East Total", if most of them add up the rows since the one before."""
+    numbers, marked = frame.select_dtypes("number"), np.zeros(len(frame), dtype=bool)
+    for _, column in frame.select_dtypes(exclude="number").items():
+        labels = pd.Series(column.dropna().unique())
+        marked |= column.isin(labels[labels.astype(str).str.contains(TOTAL_WORD)]).to_numpy()
+    if numbers.empty or not marked.any():
+        return frame
+    block = np.cumsum(marked) - marked
+    sums = numbers[~marked].groupby(block[~marked]).sum().reindex(block[marked]).to_numpy(dtype=float)
+    stated = numbers[marked].to_numpy(dtype=float)
+    adds_up = (np.isclose(stated, sums, rtol=1e-3) & (stated != 0)).sum(axis=1) > numbers[marked].count(
+        axis=1
+    ) / 2
+    if adds_up.mean() <= 0.5:
+        return frame
+    notes.append(f"Left out {marked.sum():,} rows holding subtotals of the rows above them.")
+    return frame[~marked].reset_index(drop=True)
 
 
 def drop_unlabelled_total(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:

@@ -273,3 +273,13 @@ def test_stata_labels(tmp_path):
     assert frame["age"].tolist() == [30, 99, 41]
     assert "99 = refused" in notes(frame)
     assert ml.read_table(path, labels=False)["arm"].tolist() == [1, 0, 1]
+
+
+def test_subtotals_are_left_out_but_a_category_called_total_is_kept(tmp_path):
+    path = tmp_path / "sales.csv"
+    rows = "region,units,price\nEast,2,1.5\nEast,3,2\nEast Total,{}\nWest,4,1\nWest,7,3\nWest Total,{}\n"
+    path.write_text(rows.format("5,3.5", "11,4") + "Grand Total,16,7.5\n")
+    frame = ml.read_table(path)
+    assert frame["units"].tolist() == [2, 3, 4, 7] and "subtotals" in frame.attrs["notes"][-1]
+    path.write_text(rows.format("1,2.5", "6,2"))
+    assert len(ml.read_table(path)) == 6
