@@ -145,9 +145,9 @@ def switch() -> list[dict[str, object]]:
     """Strengths at which ``conf_int()`` is Wald in some samples and Anderson-Rubin in others."""
     line = partial(linear_iv, confounding=0.95, instruments=3)
     return [
-        coverage("3 instruments, F near 23", run(partial(line, strength=0.16), 1000, draws=500)),
-        coverage("The same, 50 clusters", run(partial(line, strength=0.5, clusters=50), 1000, draws=500)),
-        coverage("100 judges, 1,000 cases", run(partial(many_judges, strength=0.42), 1000, draws=500)),
+        coverage("3 instruments, 1,000 rows", run(partial(line, strength=0.16), 1000)),
+        coverage("The same, 50 clusters", run(partial(line, strength=0.5, clusters=50), 1000)),
+        coverage("100 judges, 1,000 cases", run(partial(many_judges, strength=0.42), 1000)),
     ]
 
 
