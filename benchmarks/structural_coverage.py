@@ -94,6 +94,7 @@ def measured(cell: Cell, device: str, jobs: int) -> list[dict[str, object]]:
     )
     rows = []
     for term, draws in study.draws.groupby("term", sort=False):
+        covered = draws["truth"].between(draws["low"], draws["high"]).sum()
         spread = draws["estimate"].std()
         rows.append(
             {
@@ -101,7 +102,7 @@ def measured(cell: Cell, device: str, jobs: int) -> list[dict[str, object]]:
                 "Rows": cell.n,
                 "Draws": cell.draws,
                 # Out of all draws, so that a refused or failed fit counts as a miss.
-                "Covers (%)": 100 * draws["truth"].between(draws["low"], draws["high"]).sum() / cell.draws,
+                "Covers (%)": round(100 * covered / cell.draws, 1),
                 "Bias / spread": round((draws["estimate"] - draws["truth"]).mean() / spread, 2),
                 "Std. error / spread": round(draws["std_error"].mean() / spread, 2),
                 "Plug-in covers (%)": round(100 * draws[f"plug-in {term}"].mean(), 1),
