@@ -136,7 +136,7 @@ class StepwiseRidge(LeastSquares):
             is_new = novelty > 100 * floor
             variance = noise / np.where(is_new, novelty, np.inf)  # of each term's coefficient, were it added
             if step == 0 and is_new[self.lines].any():  # straight lines always stay, shrunk more when many
-                prior[self.lines] = 3 * min(1, 5 / len(self.lines)) ** 2 * variance[self.lines]
+                prior[self.lines] = 3 * min(1, 5 / self.lines.size) ** 2 * variance[self.lines]
             else:
                 count = np.maximum(self.members @ is_new, 1)
                 ratio = np.maximum(self.members @ ((score / noise) ** 2 * variance) / count, 1)
