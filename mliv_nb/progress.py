@@ -81,7 +81,9 @@ class Tracker:
         if self._bar is None and fraction < 1 and time.monotonic() - self._started > _BAR_DELAY:
             from tqdm import tqdm
 
-            self._bar = tqdm(total=100, leave=False, file=sys.stdout, bar_format="{l_bar}{bar:20}| {elapsed}")
+            # A notebook paints stderr red, and a script's stdout may be another program's input.
+            stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+            self._bar = tqdm(total=100, leave=False, file=stream, bar_format="{l_bar}{bar:20}|")
         if self._bar is not None:
             self._bar.set_description(message, refresh=False)
             self._bar.update(100 * fraction - self._bar.n)

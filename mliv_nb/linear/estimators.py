@@ -40,7 +40,7 @@ def ols(
     system = LinearSystem.of(design, cov)
     if system.k == 0:
         raise InputError("The formula has no regressors. Add some to the right of '~'.")
-    unused = ["OLS makes no use of the instruments."] if design.instruments.width else []
+    unused = ["The instruments were not used."] if design.instruments.width else []
     return Fit("OLS", **_reported(design, system.solve(system.d), unused))
 
 
