@@ -172,8 +172,8 @@ def harder() -> list[dict[str, object]]:
         coverage("waves, useless", run(partial(curved_controls, shape="waves"), 1000, draws=200)),
     ]
     return rows + [
-        coverage(f"{shape}, in the instrument too", run(partial(entangled, shape=shape), 1000, draws=200))
-        for shape in ("steps", "ridge")
+        coverage(f"{shape}, in the instrument too", run(partial(entangled, shape=shape), 1000, draws=draws))
+        for shape, draws in [("steps", 200), ("ridge", 400)]
     ]
 
 
