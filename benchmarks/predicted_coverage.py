@@ -15,6 +15,7 @@ import pandas as pd
 import mliv_nb as ml
 from benchmarks.common import FIRST_SEED, STORE, save
 from benchmarks.predicted_designs import ROWS, TEST_SHARE, command_line, design
+from benchmarks.predicted_forest import DRAWS as FOREST_DRAWS
 from benchmarks.predicted_forest import forest_study
 from benchmarks.predicted_stress import CASES, awkward
 from mliv_nb.predicted import PredictedFit
@@ -106,7 +107,7 @@ def corrections(folder: Path) -> None:
 
 
 def forest(folder: Path) -> None:
-    rows = []
+    rows, precision = [], []
     for name in ROWS:
         draws = forest_study(folder, name).draws
         error, own_error = draws["estimate"] - draws["truth"], draws["own_error"].fillna(draws["std_error"])
@@ -115,7 +116,20 @@ def forest(folder: Path) -> None:
             {"Design": name, "Interval": "Bootstrap (the default)", **own(draws)},
             {"Design": name, "Interval": "The chosen tree's own (never shown)", **textbook},
         ]
+        # Draws without a bootstrap are cheap, and sharpen the estimate of the spread.
+        more = forest_study(folder, name, bootstrap=0, skip=FOREST_DRAWS).draws
+        pooled = pd.concat([error, more["estimate"] - more["truth"]])
+        precision.append(
+            {
+                "Design": name,
+                "Bias": round(pooled.mean(), 4),
+                "RMSE": round(np.sqrt((pooled**2).mean()), 4),
+                "Bootstrap error / spread": round(draws["std_error"].mean() / pooled.std(), 2),
+                "Draws": len(pooled),
+            }
+        )
     save("predicted_forest_coverage", pd.DataFrame(rows), SEEDS)
+    save("predicted_forest_precision", pd.DataFrame(precision), SEEDS)
 
 
 def the_rivals(fit: PredictedFit, sample: PredictedSample) -> dict[str, float]:

@@ -29,14 +29,16 @@ def from_the_trees(fit: PredictedFit, sample: Sample) -> dict[str, float]:
     }
 
 
-def forest_study(folder: Path, name: str, noise: float = 2, bootstrap: int = 25, draws: int = DRAWS) -> Study:
+def forest_study(
+    folder: Path, name: str, noise: float = 2, bootstrap: int = 25, draws: int = DRAWS, skip: int = 0
+) -> Study:
     estimator = partial(ml.forest_iv, test_share=TEST_SHARE[name], bootstrap=bootstrap)
     return ml.monte_carlo(
         design(folder, name, noise),
         {"ForestIV": estimator},
         n=ROWS[name],
         draws=draws,
-        seed=FIRST_SEED,
+        seed=FIRST_SEED + skip,
         n_jobs=1,
         store=STORE / "predicted_forest",
         measure=from_the_trees,

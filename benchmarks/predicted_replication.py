@@ -32,7 +32,7 @@ PAPER: dict[tuple[str, int], dict[str, tuple[float, float | None]]] = {
     ("bank", 2): {"Naive": (0.272, None), "Labelled only": (0.519, None), "ForestIV": (0.516, 0.116)},
     ("bank", 5): {"Naive": (0.277, None), "Labelled only": (0.483, None), "ForestIV": (0.513, 0.206)},
 }
-PAPER_DRAWS, FEWER_DRAWS, REVIEW_DRAWS = 100, 25, 10
+PAPER_DRAWS, FEWER_DRAWS, REVIEW_DRAWS = 100, 25, 30
 SEEDS = f"from {FIRST_SEED:,}"
 simulate = partial(ml.monte_carlo, seed=FIRST_SEED, n_jobs=1, store=STORE / "predicted_replication")
 
