@@ -4,8 +4,8 @@ import pytest
 
 import mliv_nb as ml
 from mliv_nb.learned import effect_weights, instrument_curve
-from mliv_nb.learned.draws import blurred_oracle_draws, judge_mean_draws
 from mliv_nb.simulate import learned
+from mliv_nb.simulate.learned_draws import blurred_oracle_draws, judge_mean_draws
 
 
 @pytest.mark.parametrize("name", learned.__all__)

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 
 import mliv_nb as ml
 from mliv_nb.learned import instrument_curve
-from mliv_nb.learned.draws import ROWS, judge_mean_draws
 from mliv_nb.results.plots import BLUE, GREEN, GREY, ORANGE, draw_distributions, draw_intervals
 from mliv_nb.results.sets import ConfidenceSet
 from mliv_nb.simulate.learned import curved_controls, judge_panels
+from mliv_nb.simulate.learned_draws import ROWS, judge_mean_draws
 from mliv_widgets.controls import Menu, Slider, Switch, steps
 from mliv_widgets.jobs import Report
 from mliv_widgets.panel import Panel

@@ -7,10 +7,10 @@ from matplotlib.axes import Axes
 
 import mliv_nb as ml
 from mliv_nb import learners
-from mliv_nb.learned.draws import ROWS, blurred_oracle_draws
 from mliv_nb.results.plots import GREY, RED, draw_distributions
 from mliv_nb.results.sets import interval_text
 from mliv_nb.simulate.learned import xor, xor_propensity
+from mliv_nb.simulate.learned_draws import ROWS, blurred_oracle_draws
 from mliv_widgets.controls import Menu, Slider, steps
 from mliv_widgets.jobs import Report
 from mliv_widgets.panel import Panel
