@@ -5,11 +5,13 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
 # An editable install copies the extension, so a rebuild needs a reinstall.
 SOURCES := pyproject.toml constraints.txt widgets/labextension/built/package.json
+# Jupyter will not start as root, which is who you are in most containers, unless it is told to.
+AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 
 .PHONY: lab test lint book course bench extension
 
 lab: .venv/has-lab  ## Start JupyterLab in my-work/; pass options as ARGS="--port 8899"
-	$(BIN)/mliv-nb lab my-work $(ARGS)
+	$(BIN)/mliv-nb lab my-work $(AS_ROOT) $(ARGS)
 
 test: lint  ## Lint, type-check and test
 	$(PYTEST) -m "not book and not lesson"
