@@ -80,7 +80,8 @@ def mlss(
     control_learner
         The learner of curves in flexible controls. Its errors can bias the estimate, so change it with care.
     n_jobs
-        Workers that share the folds. By default all cores are used from 20,000 rows. It never changes the answer.
+        Workers that share the folds. By default, all cores with repeats or from 20,000 rows, and
+        otherwise one. It never changes the answer.
     progress
         True for a bar, False for none, or ``callback(fraction, message)``, which cancels by returning False.
 
@@ -100,7 +101,7 @@ def mlss(
     with one_thread():
         design, system = _checked(design, recipe)
         divisions = _divisions(folds, repeats, frame, design, seed)
-        workers = n_jobs if n_jobs is not None else -1 if design.n >= PARALLEL_FROM else 1
+        workers = n_jobs if n_jobs is not None else -1 if design.n >= PARALLEL_FROM or repeats > 1 else 1
         steps = sum(int(division.max()) + 1 for division in divisions)
         work = _Work(design, system, workers, steps, progress)
         splits = work(recipe, lambda on, run: cross_fit(design, on, divisions, run))

@@ -70,11 +70,15 @@ def test_processes_and_a_dask_cluster_give_exactly_the_serial_result():
         return {"pid": os.getpid(), "threads": max(library["num_threads"] for library in threadpool_info())}
 
     estimators = {"TSLS": ml.tsls, "MLSS": ml.mlss}
-    serial = study(estimators, draws=6).draws
+    serial, sample = study(estimators, draws=6).draws, ml.simulate.xor(300)
     assert_frame_equal(study(estimators, draws=6, n_jobs=2).draws, serial, check_exact=True)
     cluster = Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
     with cluster, joblib.parallel_config(backend="dask"):
         spread = study(estimators, draws=6, n_jobs=-1, measure=where).draws
+        repeated = ml.mlss(sample.formula, sample.data, repeats=2)
+        done = cluster.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert repeated.params.equals(ml.mlss(sample.formula, sample.data, repeats=2, n_jobs=1).params)
+    assert sum(done.values()) > 6  # more tasks than the study had draws
     assert_frame_equal(spread[serial.columns], serial, check_exact=True)
     assert os.getpid() not in set(spread.pid) and set(spread.threads) == {1}
 

@@ -104,3 +104,15 @@ def test_a_spreadsheet_s_sheet_and_header_reach_the_code(data, ready):
     bench.choose(outcome="y", treatments=["d"], instruments=["z"], controls=["w"])
     np.testing.assert_allclose(effects(bench), effects(ready(data)))
     assert "ml.read_table('book.xlsx', sheet='main', header=2)" in bench.code
+
+
+def test_a_treatment_that_the_covariates_determine_is_refused(data):
+    bench = mw.Workbench(data.assign(t=(data["w"] > 0).astype(int)))
+    with pytest.raises(ml.InputError, match="determine"):
+        bench.choose("varying", ["deep"], outcome="y", treatments="t", covariates=["w", "f"]).run()
+    assert bench.results == {}
+
+
+def test_many_folds_and_repeats_give_no_warning_and_each_note_once(data, ready, recwarn):
+    said = ready(data, methods=["mlss"], folds=10, repeats=5).run().results["MLSS"].notes
+    assert len(said) == len(set(said)) > 0 and not recwarn.list
