@@ -71,7 +71,7 @@ def accuracy(design: str, n: int, draws: int) -> dict[str, object]:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # the peer's own warnings
     if sys.argv[1:] == ["accuracy"]:
-        cells = [("xor", 1000, 100), ("quadratic", 1000, 100), ("xor", 100_000, 30)]
+        cells = [("xor", 1000, 100), ("quadratic", 1000, 100), ("xor", 100_000, 100)]
         save("learned_accuracy", pd.DataFrame([accuracy(*cell) for cell in cells]), f"from {FIRST_SEED:,}")
     else:
         save(

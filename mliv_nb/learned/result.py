@@ -60,7 +60,7 @@ class MLSSFit(IVFit):
 
     @property
     def weak(self) -> bool:
-        """Whether Wald inference is unsafe: the F is under its threshold, or the instrument is mostly noise."""
+        """Whether Wald inference is unsafe, as the F is under its threshold, or the instrument is mostly noise."""
         return bool(self._low_f.any()) or self._noisy
 
     @cached_property

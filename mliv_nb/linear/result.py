@@ -25,7 +25,7 @@ class LinearIVFit(IVFit):
 
     @cached_property
     def first_stage(self) -> pd.DataFrame:
-        """One row a treatment: ``f_stat``, ``effective_f``, ``partial_r2``, ``threshold`` and ``weak``."""
+        """One row a treatment, with ``f_stat``, ``effective_f``, ``partial_r2``, ``threshold`` and ``weak``."""
         return first_stage(self._system)
 
     @cached_property
@@ -35,7 +35,7 @@ class LinearIVFit(IVFit):
 
     @cached_property
     def j_test(self) -> ChiSquareTest:
-        """Hansen's test that the instruments agree: ``statistic``, ``df`` and ``pvalue``."""
+        """Hansen's test that the instruments agree, with ``statistic``, ``df`` and ``pvalue``."""
         return hansen_j(self._system)
 
     @property
