@@ -15,7 +15,7 @@ from mliv_nb.learned.vote import Vote
 from mliv_nb.linear.anderson_rubin import AndersonRubin
 from mliv_nb.linear.sandwich import Errors
 from mliv_nb.linear.solver import LinearSystem, Solution
-from mliv_nb.linear.strength import effective_f_point, first_stage
+from mliv_nb.linear.strength import CONDITIONAL_F_POINT, effective_f_point, first_stage
 
 PROBE_ROWS = 2_000  # enough rows on which to compare the folds' models
 Run = Callable  # run(task, items) yields task(item) in order
@@ -48,7 +48,8 @@ class Split:
         if self.solution is None:
             row = {"f_stat": 0.0, "effective_f": 0.0, "threshold": effective_f_point(np.ones((1, 1)))}
             table = pd.DataFrame(
-                row | ({"conditional_f": 0.0, "threshold": 10.0} if m > 1 else {}), system.names
+                row | ({"conditional_f": 0.0, "threshold": CONDITIONAL_F_POINT} if m > 1 else {}),
+                system.names,
             )
         else:
             table = first_stage(system).drop(columns=["weak", "partial_r2"])

@@ -9,7 +9,7 @@ from scipy import special
 from mliv_nb.linear.sandwich import Errors
 from mliv_nb.linear.solver import LinearSystem
 
-_CONDITIONAL_F_POINT = 10.0
+CONDITIONAL_F_POINT = 10.0
 _BIAS_TOLERANCE = 0.10
 
 
@@ -53,7 +53,7 @@ def first_stage(system: LinearSystem) -> pd.DataFrame:
             row["conditional_f"] = _wald(coefficients @ mix, variance(errors, residuals @ mix), errors) / (
                 k - m + 1
             )
-            row["threshold"] = _CONDITIONAL_F_POINT
+            row["threshold"] = CONDITIONAL_F_POINT
         rows.append(row | {"weak": not row.get("conditional_f", row["effective_f"]) >= row["threshold"]})
     return pd.DataFrame(rows, index=system.names)
 
